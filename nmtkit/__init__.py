@@ -1,0 +1,1 @@
+"""A fast neural machine translation toolkit."""

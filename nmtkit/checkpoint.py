@@ -1,0 +1,93 @@
+"""A model on disk: `config.json`, `model.safetensors` and the tokenizers."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from nmtkit.config.model import TransformerConfig
+from nmtkit.errors import NmtkitError
+from nmtkit.kernels.interface import Floats, Kernels
+from nmtkit.models.transformer import Transformer
+from nmtkit.models.weights import Weights
+from nmtkit.text.tokenizer import Tokenizers
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Direction(NamedTuple):
+    """A language pair that a model translates, and the text before the source that asks for it."""
+
+    source: str
+    target: str
+    prompt: str = ""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: TransformerConfig
+    weights: dict[str, Floats]
+    tokenizers: Tokenizers
+    directions: tuple[Direction, ...]
+    start_id: int  # The decoder's first input.
+    max_source_length: int  # In tokens; a longer sentence is translated in parts.
+
+    def model(self, kernels: Kernels) -> Transformer:
+        return Transformer(self.config, Weights(self.weights), kernels)
+
+    def direction(self, source: str | None = None, target: str | None = None) -> Direction:
+        """The one direction that fits the languages given."""
+        fitting = [
+            direction
+            for direction in self.directions
+            if source in (None, direction.source) and target in (None, direction.target)
+        ]
+        if len(fitting) == 1:
+            return fitting[0]
+        pairs = ", ".join(f"{each.source}-{each.target}" for each in self.directions)
+        if fitting:
+            raise NmtkitError(f"This model translates {pairs}. Choose the target with -t.")
+        raise NmtkitError(f"This model translates {pairs}, not {source or '*'}-{target or '*'}.")
+
+    def save(self, folder: Path) -> None:
+        """Write into a new folder, which the caller moves into place."""
+        folder.mkdir()
+        description = {
+            "format": "nmtkit-checkpoint",
+            "format_version": FORMAT_VERSION,
+            "family": "transformer",
+            "model": asdict(self.config),
+            "tokenizers": self.tokenizers.save(folder),
+            "directions": [direction._asdict() for direction in self.directions],
+            "start_id": self.start_id,
+            "max_source_length": self.max_source_length,
+        }
+        (folder / CONFIG_FILE).write_text(json.dumps(description, indent=2) + "\n")
+        save_file(self.weights, folder / WEIGHTS_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            description = json.loads((folder / CONFIG_FILE).read_bytes())
+            if (version := description["format_version"]) > FORMAT_VERSION:
+                raise NmtkitError(
+                    f"{folder} has checkpoint format {version}, and this nmtkit reads up to "
+                    f"{FORMAT_VERSION}. Upgrade nmtkit."
+                )
+            return cls(
+                TransformerConfig.from_mapping(description["model"]),
+                load_file(folder / WEIGHTS_FILE),
+                Tokenizers.load(folder, description["tokenizers"]),
+                tuple(Direction(**direction) for direction in description["directions"]),
+                description["start_id"],
+                description["max_source_length"],
+            )
+        except (FileNotFoundError, KeyError, TypeError, ValueError, SafetensorError) as error:
+            raise NmtkitError(
+                f"{folder} is not a whole checkpoint ({error}). Copy it again or use another."
+            ) from error

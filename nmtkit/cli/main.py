@@ -1,0 +1,54 @@
+"""The `nmtkit` command: finds the subcommand, and turns mistakes into one message."""
+
+import importlib
+import logging
+import signal
+import sys
+from typing import Any
+
+import click
+
+from nmtkit.errors import NmtkitError
+
+COMMANDS = ("train-bpe", "preprocess", "train", "translate", "score", "align-viz")
+
+
+class Toolkit(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        name = cmd_name.replace("-", "_")
+        return getattr(importlib.import_module(f"nmtkit.cli.{name}"), name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NmtkitError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects.
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from error
+
+
+class NoticeHandler(logging.Handler):
+    """Writes to whatever stderr is at the time, so that a live display can redirect it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@click.group(cls=Toolkit, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nmtkit")
+def main() -> None:
+    """Train neural translation models, translate with them and score the result."""
+    notices = logging.getLogger("nmtkit")
+    notices.handlers = [NoticeHandler()]
+    notices.setLevel(logging.INFO)
+    notices.propagate = False
+    # Unwinding removes half-written files, which the default action would leave.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,0 +1,54 @@
+"""Flags derived from settings classes, and flags that several commands share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import MISSING
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nmtkit.config.schema import Option, Settings
+
+Command = Callable[..., Any]
+
+# Not checked for existence here: the readers give the better message.
+PATH = click.Path(path_type=Path)
+
+
+def settings(parameter: str, group: type[Settings]) -> Callable[[Command], Command]:
+    """Give a command one flag for each field of `group`, and pass it the built `parameter`."""
+    options = list(group.options())
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def build(**values: Any) -> Any:
+            chosen = {option.name: values.pop(option.name) for option in options}
+            return command(**values, **{parameter: group(**chosen)})
+
+        for option in reversed(options):
+            flag(option)(build)
+        return build
+
+    return decorate
+
+
+def flag(option: Option) -> Callable[[Command], Command]:
+    names = [option.short, option.flag] if option.short else [option.flag]
+    details: dict[str, Any] = {"help": option.help}
+    if option.default is MISSING:
+        details["required"] = True
+    else:
+        details |= {"default": option.default, "show_default": option.default is not False}
+    if option.kind is not bool:
+        details["type"] = click.Choice(option.choices) if option.choices else option.kind
+    elif option.default is False:
+        details["is_flag"] = True
+    else:
+        names[-1] += f"/--no-{option.flag[2:]}"
+    return click.option(*names, **details)
+
+
+encoding = click.option(
+    "--encoding", default="utf-8", show_default=True, help="Encoding of the input text."
+)

@@ -1,0 +1,25 @@
+"""Where and how a command computes."""
+
+import os
+from dataclasses import dataclass
+
+from nmtkit.config.schema import Settings, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreadConfig(Settings):
+    threads: int | None = option(None, help="CPU cores to use.  [default: all]", minimum=1)
+
+    @property
+    def cores(self) -> int:
+        if self.threads:
+            return self.threads
+        # The affinity mask is what a job scheduler or `taskset` granted; macOS has none.
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceConfig(ThreadConfig):
+    device: str = option("auto", help="cpu, cuda or cuda:N; auto takes CUDA when present.")

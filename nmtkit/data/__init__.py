@@ -1,0 +1,1 @@
+"""Binary shards on disk, and batches drawn from them."""

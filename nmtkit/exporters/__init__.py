@@ -1,0 +1,1 @@
+"""Checkpoints in other toolkits' formats."""

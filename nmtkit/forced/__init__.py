@@ -1,0 +1,1 @@
+"""Teacher-forced passes, which yield scores and attention for given translations."""

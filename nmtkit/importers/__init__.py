@@ -1,0 +1,1 @@
+"""Other toolkits' weights as checkpoints."""

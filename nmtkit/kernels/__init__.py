@@ -1,0 +1,1 @@
+"""The hot operations: a torch reference and tuned forms behind one interface."""

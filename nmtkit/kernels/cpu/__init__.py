@@ -1,0 +1,1 @@
+"""Kernels for CPUs, written in numba on explicit vectors."""

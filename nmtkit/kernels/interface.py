@@ -1,0 +1,169 @@
+"""The operations from which models are written, and which each backend provides.
+
+Axes: N tokens, packed without padding; D features; V vocabulary; S sentences.
+Activations are the backend's own arrays, [N, D]. Indices are numpy arrays on the host.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nmtkit.config.model import Activation
+
+# A torch tensor or a numpy array: models hand these on without looking inside.
+Array = Any
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float32]
+
+
+class Weight(NamedTuple):
+    """Float values under their name in the checkpoint. Equal names are one parameter."""
+
+    name: str
+    values: Floats
+
+
+class NormSpec(NamedTuple):
+    """Layer norm, or RMS norm if there is no bias."""
+
+    gain: Weight
+    bias: Weight | None
+    epsilon: float
+
+
+class LinearSpec(NamedTuple):
+    """activation(norm(x) @ weight.T * scale + bias).
+
+    A gated layer has twice the outputs: the activated first half multiplies the second.
+    """
+
+    weight: Weight
+    bias: Weight | None = None
+    norm: NormSpec | None = None
+    activation: Activation | None = None
+    gated: bool = False
+    scale: float = 1.0
+
+
+class EmbeddingSpec(NamedTuple):
+    """table[ids] * scale + sinusoids[positions]."""
+
+    table: Weight
+    scale: float
+    sinusoids: Floats | None
+
+
+class RelativeBias(NamedTuple):
+    """A key `d` places after the query scores table[buckets[reach + clip(d, ±reach)], head]."""
+
+    table: Weight
+    buckets: Ints
+
+    @property
+    def reach(self) -> int:
+        return len(self.buckets) // 2
+
+
+class AttentionSpec(NamedTuple):
+    heads: int
+    scale: float
+    causal: bool = False
+    relative: RelativeBias | None = None
+
+
+class Packed(NamedTuple):
+    """Sentences laid end to end: sentence s is ids[offsets[s]:offsets[s + 1]]."""
+
+    ids: Ints
+    offsets: Ints
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sequence[int]]) -> Self:
+        offsets = np.cumsum([0, *map(len, sentences)], dtype=np.int32)
+        return cls(np.fromiter(chain.from_iterable(sentences), np.int32, offsets[-1]), offsets)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @property
+    def positions(self) -> Ints:
+        starts = np.repeat(self.offsets[:-1], self.lengths)
+        return np.arange(len(self.ids), dtype=np.int32) - starts
+
+
+class Lookup(NamedTuple):
+    """Query n attends to the cache entries table[rows[n], :lengths[n]], and stands at the last."""
+
+    table: Ints
+    rows: Ints
+    lengths: Ints
+
+
+class Choices(NamedTuple):
+    """The tokens with which each of N hypotheses may go on."""
+
+    classes: Ints  # [V] each token's class
+    allowed: NDArray[np.bool_]  # [N, classes]
+    forced: Ints  # [N] the only token allowed, or -1
+    banned: Ints  # [N, any] further tokens to refuse, padded with -1
+
+
+class Embedding(Protocol):
+    def __call__(self, ids: Ints, positions: Ints) -> Array: ...
+
+
+class Norm(Protocol):
+    def __call__(self, x: Array) -> Array: ...
+
+
+class Linear(Protocol):
+    def __call__(self, x: Array, residual: Array | None = None) -> Array:
+        """Project `x` and add `residual`, which may be overwritten with the result."""
+
+
+class Attention(Protocol):
+    """Keys and values come side by side, as [N, 2 D]."""
+
+    def __call__(
+        self, queries: Array, keys_values: Array, query_offsets: Ints, key_offsets: Ints
+    ) -> Array:
+        """Attend within packed sentences."""
+
+    def cached(self, queries: Array, cache: Array, lookup: Lookup) -> Array:
+        """Attend to entries of a cache."""
+
+
+class Head(Protocol):
+    """The output layer. Log-probabilities are normalized over the whole vocabulary."""
+
+    def log_probs(self, states: Array) -> Floats:
+        """[N, V]."""
+
+    def top_k(self, states: Array, k: int, choices: Choices) -> tuple[Floats, Ints]:
+        """The best allowed log-probabilities, falling, and their tokens: [N, k], -inf if fewer."""
+
+
+class Kernels(Protocol):
+    """Builds a model's layers from their float weights."""
+
+    def embedding(self, spec: EmbeddingSpec) -> Embedding: ...
+
+    def norm(self, spec: NormSpec) -> Norm: ...
+
+    def linear(self, spec: LinearSpec) -> Linear: ...
+
+    def attention(self, spec: AttentionSpec) -> Attention: ...
+
+    def head(self, spec: LinearSpec) -> Head: ...
+
+    def split(self, x: Array, width: int) -> tuple[Array, Array]:
+        """The first `width` features, and the rest."""
+
+    def cache(self, entries: int, width: int) -> Array:
+        """Uninitialized room for the keys and values of `entries` tokens."""
+
+    def store(self, cache: Array, entries: Ints, keys_values: Array) -> None: ...

@@ -1,0 +1,233 @@
+"""Every operation in plain, differentiable torch, for any device and float type."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nmtkit.kernels.interface import (
+    AttentionSpec,
+    Choices,
+    EmbeddingSpec,
+    Floats,
+    Ints,
+    LinearSpec,
+    Lookup,
+    NormSpec,
+    Weight,
+)
+
+ACTIVATIONS = {
+    "relu": functional.relu,
+    "swish": functional.silu,
+    "gelu": partial(functional.gelu, approximate="tanh"),
+}
+
+
+class TorchKernels:
+    """Holds the model's `parameters` by name, in `dtype`; the residual stream stays float32."""
+
+    def __init__(
+        self, device: str | torch.device = "cpu", dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.device = torch.device(device)
+        self.dtype = dtype
+        self.parameters: dict[str, Tensor] = {}
+        self.dropout = 0.0  # Of embeddings, and of what a block adds to the residual.
+
+    def parameter(self, weight: Weight) -> Tensor:
+        if weight.name not in self.parameters:
+            values = torch.tensor(weight.values, device=self.device, dtype=self.dtype)
+            self.parameters[weight.name] = values
+        return self.parameters[weight.name]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def drop(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout) if self.dropout else x
+
+    def embedding(self, spec: EmbeddingSpec) -> "TorchEmbedding":
+        return TorchEmbedding(self, spec)
+
+    def norm(self, spec: NormSpec) -> "TorchNorm":
+        return TorchNorm(self, spec)
+
+    def linear(self, spec: LinearSpec) -> "TorchLinear":
+        return TorchLinear(self, spec)
+
+    def attention(self, spec: AttentionSpec) -> "TorchAttention":
+        return TorchAttention(self, spec)
+
+    def head(self, spec: LinearSpec) -> "TorchHead":
+        return TorchHead(self, spec)
+
+    def split(self, x: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        first, rest = x.split([width, x.shape[1] - width], dim=1)
+        return first, rest
+
+    def cache(self, entries: int, width: int) -> Tensor:
+        return torch.empty(entries, width, device=self.device, dtype=self.dtype)
+
+    def store(self, cache: Tensor, entries: Ints, keys_values: Tensor) -> None:
+        cache[self.tensor(entries)] = keys_values
+
+
+class TorchEmbedding:
+    def __init__(self, kernels: TorchKernels, spec: EmbeddingSpec) -> None:
+        self.kernels = kernels
+        self.table = kernels.parameter(spec.table)
+        self.scale = spec.scale
+        self.sinusoids = None if spec.sinusoids is None else kernels.tensor(spec.sinusoids)
+
+    def __call__(self, ids: Ints, positions: Ints) -> Tensor:
+        x = functional.embedding(self.kernels.tensor(ids), self.table).float() * self.scale
+        if self.sinusoids is not None:
+            x = x + self.sinusoids[self.kernels.tensor(positions)]
+        return self.kernels.drop(x)
+
+
+class TorchNorm:
+    def __init__(self, kernels: TorchKernels, spec: NormSpec) -> None:
+        self.gain = kernels.parameter(spec.gain)
+        self.bias = kernels.parameter(spec.bias) if spec.bias else None
+        self.epsilon = spec.epsilon
+
+    def __call__(self, x: Tensor) -> Tensor:
+        gain = self.gain.float()
+        if self.bias is None:
+            return functional.rms_norm(x, gain.shape, gain, self.epsilon)
+        return functional.layer_norm(x, gain.shape, gain, self.bias.float(), self.epsilon)
+
+
+class TorchLinear:
+    def __init__(self, kernels: TorchKernels, spec: LinearSpec) -> None:
+        self.kernels = kernels
+        self.weight = kernels.parameter(spec.weight)
+        self.bias = kernels.parameter(spec.bias) if spec.bias else None
+        self.norm = kernels.norm(spec.norm) if spec.norm else None
+        self.activation, self.gated, self.scale = spec.activation, spec.gated, spec.scale
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self.norm:
+            x = self.norm(x)
+        if self.scale != 1:
+            x = x * self.scale
+        y = functional.linear(x.to(self.weight.dtype), self.weight, self.bias)
+        if self.activation and self.gated:
+            gate, value = y.chunk(2, dim=1)
+            y = ACTIVATIONS[self.activation](gate) * value
+        elif self.activation:
+            y = ACTIVATIONS[self.activation](y)
+        return y if residual is None else residual + self.kernels.drop(y)
+
+
+class TorchHead(TorchLinear):
+    def log_probs(self, states: Tensor) -> Floats:
+        return self(states).float().log_softmax(1).numpy(force=True)
+
+    def top_k(self, states: Tensor, k: int, choices: Choices) -> tuple[Floats, Ints]:
+        classes, allowed, forced, banned = map(self.kernels.tensor, choices)
+        log_probs = self(states).float().log_softmax(1)
+        # Few rows differ, so the rules are spread over the vocabulary once for each kind.
+        kinds, kind = allowed.unique(dim=0, return_inverse=True)
+        refused = ~kinds[:, classes][kind]
+        rows, columns = torch.where(banned >= 0)
+        refused[rows, banned[rows, columns]] = True
+        (rows,) = torch.where(forced >= 0)
+        refused[rows] = True
+        refused[rows, forced[rows]] = False
+        scores, tokens = log_probs.masked_fill_(refused, -torch.inf).topk(k)
+        return scores.numpy(force=True), tokens.int().numpy(force=True)
+
+
+class Padding(NamedTuple):
+    """Packed sentences as a rectangle. Padding repeats a sentence's last token."""
+
+    index: Ints  # [S, longest]
+    real: np.ndarray  # [S, longest]
+
+    @classmethod
+    def of(cls, starts: Ints, lengths: Ints) -> "Padding":
+        places = np.arange(lengths.max(), dtype=np.int32)
+        index = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
+        return cls(index, places < lengths[:, None])
+
+
+class TorchAttention:
+    """Further axes: H heads, Q queries and K keys of one sentence."""
+
+    def __init__(self, kernels: TorchKernels, spec: AttentionSpec) -> None:
+        self.kernels = kernels
+        self.spec = spec
+        self.relative_table = kernels.parameter(spec.relative.table) if spec.relative else None
+
+    def __call__(
+        self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
+    ) -> Tensor:
+        asking, *operands = self._pad(queries, keys_values, query_offsets, key_offsets)
+        real = self.kernels.tensor(np.flatnonzero(asking.real))
+        return self._attend(*operands).index_select(0, real)
+
+    def weights(
+        self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
+    ) -> Tensor:
+        """The attention itself, padded: [S, H, Q, K]."""
+        _, queries, keys_values, bias = self._pad(queries, keys_values, query_offsets, key_offsets)
+        keys = keys_values[:, : self.spec.heads]
+        return (queries @ keys.mT * self.spec.scale + bias).float().softmax(-1)
+
+    def cached(self, queries: Tensor, cache: Tensor, lookup: Lookup) -> Tensor:
+        contexts = torch.empty_like(queries)
+        # Queries of like length go together, so that one long sentence does not pad them all.
+        bands = np.log2(lookup.lengths).astype(int)
+        for band in np.unique(bands):
+            members = np.flatnonzero(bands == band)
+            lengths = lookup.lengths[members]
+            seen = Padding.of(np.zeros_like(lengths), lengths)
+            entries = lookup.table[lookup.rows[members, None], seen.index]
+            contexts[self.kernels.tensor(members)] = self._attend(
+                self._gather(queries, members[:, None], self.spec.heads),
+                self._gather(cache, entries, 2 * self.spec.heads),
+                self._bias(lengths[:, None] - 1, seen.real),
+            )
+        return contexts
+
+    def _pad(
+        self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
+    ) -> tuple[Padding, Tensor, Tensor, Tensor]:
+        asking = Padding.of(query_offsets[:-1], np.diff(query_offsets))
+        seen = Padding.of(key_offsets[:-1], np.diff(key_offsets))
+        return (
+            asking,
+            self._gather(queries, asking.index, self.spec.heads),
+            self._gather(keys_values, seen.index, 2 * self.spec.heads),
+            self._bias(np.arange(asking.index.shape[1])[None], seen.real),
+        )
+
+    def _gather(self, x: Tensor, index: np.ndarray, heads: int) -> Tensor:
+        """[N, D] to [S, H, length, D / H]."""
+        rows = x.index_select(0, self.kernels.tensor(index.ravel()))
+        return rows.view(*index.shape, heads, -1).transpose(1, 2)
+
+    def _bias(self, query_positions: np.ndarray, real_keys: np.ndarray) -> Tensor:
+        """What is added to the scores; broadcasts to [S, H, Q, K]."""
+        distances = np.arange(real_keys.shape[1]) - query_positions[..., None]
+        visible = real_keys[:, None] & (distances <= 0) if self.spec.causal else real_keys[:, None]
+        mask = np.where(visible, np.float32(0), np.float32(-np.inf))
+        bias = self.kernels.tensor(mask[:, None]).to(self.kernels.dtype)
+        if (relative := self.spec.relative) and self.relative_table is not None:
+            reach = relative.reach
+            buckets = self.kernels.tensor(relative.buckets[reach + distances.clip(-reach, reach)])
+            bias = bias + functional.embedding(buckets, self.relative_table).permute(0, 3, 1, 2)
+        return bias
+
+    def _attend(self, queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
+        keys, values = keys_values.chunk(2, dim=1)
+        contexts = functional.scaled_dot_product_attention(
+            queries, keys, values, bias, scale=self.spec.scale
+        )
+        return contexts.transpose(1, 2).flatten(2).flatten(0, 1)

@@ -1,0 +1,187 @@
+"""The Transformer, for training and translation alike. Axes are those of `kernels.interface`."""
+
+from collections.abc import Callable
+
+from nmtkit.config.model import TransformerConfig
+from nmtkit.kernels.interface import (
+    Array,
+    AttentionSpec,
+    EmbeddingSpec,
+    Ints,
+    Kernels,
+    LinearSpec,
+    NormSpec,
+    Packed,
+    RelativeBias,
+    Weight,
+)
+from nmtkit.models.positions import distance_buckets, sinusoids
+from nmtkit.models.weights import Weights
+
+# The caller decides what a query sees: its sentence, or entries of a cache.
+AttendSelf = Callable[[int, Array, Array], Array]  # layer, queries, keys and values
+AttendSource = Callable[[int, Array], Array]  # layer, queries
+
+
+class Parts:
+    """Names and shapes the weights of the parts that recur in a Transformer."""
+
+    def __init__(self, config: TransformerConfig, weights: Weights, kernels: Kernels) -> None:
+        self.config, self.weights, self.kernels = config, weights, kernels
+        self.sinusoids = sinusoids(config.width) if config.positions == "sinusoidal" else None
+
+    def matrix(self, name: str, inputs: int, outputs: int) -> LinearSpec:
+        deviation = (2 / (inputs + outputs)) ** 0.5
+        weight = self.weights.take(f"{name}.weight", outputs, inputs, deviation=deviation)
+        bias = self.weights.take(f"{name}.bias", outputs) if self.config.biases else None
+        return LinearSpec(weight, bias)
+
+    def norm(self, name: str) -> NormSpec:
+        config = self.config
+        gain = self.weights.take(f"{name}.gain", config.width, mean=1)
+        bias = self.weights.take(f"{name}.bias", config.width) if config.norm == "layer" else None
+        return NormSpec(gain, bias, config.norm_epsilon)
+
+    def table(self, name: str, size: int) -> Weight:
+        return self.weights.take(name, size, self.config.width, deviation=self.config.width**-0.5)
+
+    def attention(self, bias_name: str | None = None, causal: bool = False) -> AttentionSpec:
+        config = self.config
+        relative = None
+        if bias_name and config.positions == "relative":
+            count, reach = config.relative_buckets, config.relative_reach
+            table = self.weights.take(bias_name, count, config.heads, deviation=0.1)
+            relative = RelativeBias(table, distance_buckets(count, reach, causal))
+        scale = (config.attention_width / config.heads) ** -0.5 if config.scale_attention else 1.0
+        return AttentionSpec(config.heads, scale, causal, relative)
+
+
+class Block:
+    """A projection out of the residual stream and one back into it, with their norm."""
+
+    def __init__(self, parts: Parts, name: str, opening: LinearSpec, hidden_width: int) -> None:
+        kernels = parts.kernels
+        norm = parts.norm(f"{name}.norm")
+        pre_norm = parts.config.norm_position == "pre"
+        self.open = kernels.linear(opening._replace(norm=norm if pre_norm else None))
+        self.output = kernels.linear(
+            parts.matrix(f"{name}.output", hidden_width, parts.config.width)
+        )
+        self.post_norm = None if pre_norm else kernels.norm(norm)
+
+    @classmethod
+    def attention(cls, parts: Parts, name: str, projections: int) -> "Block":
+        """Opens with queries alone (1 projection), or with queries, keys and values (3)."""
+        width, hidden_width = parts.config.width, parts.config.attention_width
+        opening = parts.matrix(f"{name}.input", width, projections * hidden_width)
+        return cls(parts, name, opening, hidden_width)
+
+    @classmethod
+    def feed_forward(cls, parts: Parts, name: str) -> "Block":
+        config = parts.config
+        outputs = config.feed_forward_width * (2 if config.gated else 1)
+        opening = parts.matrix(f"{name}.input", config.width, outputs)
+        opening = opening._replace(activation=config.activation, gated=config.gated)
+        return cls(parts, name, opening, config.feed_forward_width)
+
+    def close(self, x: Array, hidden: Array) -> Array:
+        x = self.output(hidden, residual=x)
+        return self.post_norm(x) if self.post_norm else x
+
+
+class Layer:
+    def __init__(self, parts: Parts, name: str, reads_source: bool) -> None:
+        self.self_attention = Block.attention(parts, f"{name}.self_attention", 3)
+        self.source_attention = (
+            Block.attention(parts, f"{name}.source_attention", 1) if reads_source else None
+        )
+        self.feed_forward = Block.feed_forward(parts, f"{name}.feed_forward")
+
+
+class Stack:
+    """The encoder or the decoder."""
+
+    def __init__(self, parts: Parts, name: str, table: Weight, depth: int, decodes: bool) -> None:
+        config, kernels = parts.config, parts.kernels
+        scale = config.width**0.5 if config.scale_embeddings else 1.0
+        self.split, self.attention_width = kernels.split, config.attention_width
+        self.embed = kernels.embedding(EmbeddingSpec(table, scale, parts.sinusoids))
+        self.attention = kernels.attention(parts.attention(f"{name}.relative_bias", decodes))
+        self.layers = [Layer(parts, f"{name}.{index}", decodes) for index in range(depth)]
+        self.norm = (
+            kernels.norm(parts.norm(f"{name}.norm")) if config.norm_position == "pre" else None
+        )
+
+    def __call__(
+        self,
+        ids: Ints,
+        positions: Ints,
+        attend_self: AttendSelf,
+        attend_source: AttendSource | None = None,
+    ) -> Array:
+        x = self.embed(ids, positions)
+        for index, layer in enumerate(self.layers):
+            queries, keys_values = self.split(layer.self_attention.open(x), self.attention_width)
+            x = layer.self_attention.close(x, attend_self(index, queries, keys_values))
+            if layer.source_attention and attend_source:
+                queries = layer.source_attention.open(x)
+                x = layer.source_attention.close(x, attend_source(index, queries))
+            x = layer.feed_forward.close(x, layer.feed_forward.open(x))
+        return self.norm(x) if self.norm else x
+
+    def read(self, sentences: Packed, attend_source: AttendSource | None = None) -> Array:
+        """Run over whole sentences at once."""
+
+        def attend_self(_: int, queries: Array, keys_values: Array) -> Array:
+            return self.attention(queries, keys_values, sentences.offsets, sentences.offsets)
+
+        return self(sentences.ids, sentences.positions, attend_self, attend_source)
+
+
+class Transformer:
+    def __init__(self, config: TransformerConfig, weights: Weights, kernels: Kernels) -> None:
+        self.config, self.kernels = config, kernels
+        parts = Parts(config, weights, kernels)
+        source_table = target_table = parts.table("encoder.embedding", config.source_vocab_size)
+        size = config.target_vocab_size
+        if not config.share_embeddings:
+            target_table = parts.table("decoder.embedding", size)
+        self.encoder = Stack(parts, "encoder", source_table, config.encoder_layers, decodes=False)
+        self.decoder = Stack(parts, "decoder", target_table, config.decoder_layers, decodes=True)
+        self.source_attention = kernels.attention(parts.attention())
+        self.memories = [
+            kernels.linear(
+                parts.matrix(f"decoder.{index}.memory", config.width, 2 * config.attention_width)
+            )
+            for index in range(config.decoder_layers)
+        ]
+        self.head = kernels.head(
+            LinearSpec(
+                target_table if config.tie_output else parts.table("output.weight", size),
+                weights.take("output.bias", size) if config.output_bias else None,
+                scale=config.width**-0.5 if config.scale_output else 1.0,
+            )
+        )
+
+    def encode(self, sources: Packed) -> list[Array]:
+        """The keys and values that each decoder layer reads from the source."""
+        encoded = self.encoder.read(sources)
+        return [memory(encoded) for memory in self.memories]
+
+    def teacher_force(
+        self,
+        sources: Packed,
+        decoder_inputs: Packed,
+        observe: Callable[[Array, Array], None] | None = None,
+    ) -> Array:
+        """Decoder states [N, D]. `observe` is shown each layer's source queries and memory."""
+        memories = self.encode(sources)
+
+        def attend_source(layer: int, queries: Array) -> Array:
+            if observe:
+                observe(queries, memories[layer])
+            return self.source_attention(
+                queries, memories[layer], decoder_inputs.offsets, sources.offsets
+            )
+
+        return self.decoder.read(decoder_inputs, attend_source)
