@@ -1,0 +1,85 @@
+"""BLEU, chrF and TER of a corpus: sacreBLEU's own figures, counted on all cores.
+
+Counting and summing are kept apart through the two underscored methods of a metric on which
+sacreBLEU's significance tests also rest.
+"""
+
+import signal
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from nmtkit.config.scoring import ScoreConfig
+from nmtkit.errors import NmtkitError
+from nmtkit.metrics.selection import MetricSpec, build, select
+
+# A hypothesis, then its references.
+Segment = Sequence[str]
+# For each segment, a metric's counts. They add up over any set of segments.
+Statistics = list[list[float]]
+
+# Few enough that their n-grams stay in the CPU's cache and are gone before they need collecting.
+CHUNK_SEGMENTS = 16
+SEGMENTS_PER_PROCESS = 200
+
+
+class Score(NamedTuple):
+    metric: str  # As --metrics spells it.
+    label: str
+    value: float
+    signature: str
+    details: str
+
+
+def score_corpus(
+    segments: Iterable[Segment], metrics: Sequence[str], config: ScoreConfig
+) -> list[Score]:
+    composed = [[unicodedata.normalize("NFC", text) for text in segment] for segment in segments]
+    if not composed:
+        raise NmtkitError("There is nothing to score: hypotheses and references are empty.")
+    specs = select(metrics, config, [segment[1] for segment in composed])
+    counted = count(specs, composed, config.cores)
+    references = len(composed[0]) - 1
+    return [summarize(*each, references) for each in zip(specs, counted, strict=True)]
+
+
+def corpus_bleu(hypotheses: Iterable[str], references: Iterable[str], language: str) -> float:
+    """What `nmtkit score -t LANGUAGE` gives, computed in the calling process."""
+    segments = zip(hypotheses, references, strict=True)
+    return score_corpus(segments, ["bleu"], ScoreConfig(target_lang=language, threads=1))[0].value
+
+
+def count(specs: Sequence[MetricSpec], segments: Sequence[Segment], cores: int) -> list[Statistics]:
+    """The statistics of each metric."""
+    for spec in specs:
+        build(spec)  # Before any worker does, so that a tokenizer's model is downloaded once.
+    starts = range(0, len(segments), CHUNK_SEGMENTS)
+    chunks = [segments[start : start + CHUNK_SEGMENTS] for start in starts]
+    count_chunk = partial(_count_chunk, specs)
+    if (processes := min(cores, len(segments) // SEGMENTS_PER_PROCESS)) > 1:
+        from multiprocessing import Pool
+
+        with Pool(processes, _leave_signals_to_parent) as pool:
+            counted = pool.map(count_chunk, chunks)
+    else:
+        counted = list(map(count_chunk, chunks))
+    return [[row for chunk in metric for row in chunk] for metric in zip(*counted, strict=True)]
+
+
+def summarize(spec: MetricSpec, statistics: Statistics, references: int) -> Score:
+    metric = build(spec)
+    metric.num_refs = references  # For the signature; counting set it only in the workers.
+    result = metric._aggregate_and_compute(statistics)
+    signature = metric.get_signature().format()
+    return Score(spec.name, result.name, result.score, signature, result._verbose)
+
+
+def _count_chunk(specs: Sequence[MetricSpec], segments: Sequence[Segment]) -> list[Statistics]:
+    hypotheses, *references = zip(*segments, strict=True)
+    return [build(spec)._extract_corpus_statistics(hypotheses, references) for spec in specs]
+
+
+def _leave_signals_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,161 @@
+"""Fixtures for all tests: the command, and a corpus, data folder and models to run it on."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from nmtkit.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+COMMAND = (sys.executable, "-m", "nmtkit")
+
+
+class Outcome(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def lines(self):
+        return self.stdout.split("\n")[:-1]
+
+
+def as_bytes(text):
+    return text.encode() if isinstance(text, str) else text
+
+
+def checked(status, stdout, stderr, fails):
+    outcome = Outcome(status, stdout.decode(), stderr.decode())
+    assert "Traceback" not in outcome.stderr, outcome.stderr
+    assert (status != 0) == fails, f"exit status {status}\n{outcome.stderr}"
+    return outcome
+
+
+@pytest.fixture(scope="session")
+def nmtkit():
+    """Run the command in this process, and check that it succeeds, or that it `fails`."""
+
+    def run(*arguments, stdin="", fails=False):
+        with ExitStack() as stack:
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (folder / "stdin").write_bytes(as_bytes(stdin))
+            # Real files, so that the streams have descriptors as they do in a shell.
+            for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+                stream = stack.enter_context((folder / name).open(mode, encoding="utf-8"))
+                patch.setattr(sys, name, stream)
+            with pytest.raises(SystemExit) as ended:
+                main([str(argument) for argument in arguments], prog_name="nmtkit")
+            sys.stdout.flush()
+            sys.stderr.flush()
+            written = [(folder / name).read_bytes() for name in ("stdout", "stderr")]
+        return checked(ended.value.code or 0, *written, fails)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def nmtkit_process():
+    """The same in a process of its own, with `env` added to the environment."""
+
+    def run(*arguments, stdin="", fails=False, env=None, cwd=None):
+        ended = subprocess.run(
+            [*COMMAND, *map(str, arguments)],
+            input=as_bytes(stdin),
+            capture_output=True,
+            env=os.environ | (env or {}),
+            cwd=cwd,
+            timeout=300,
+        )
+        return checked(ended.returncode, ended.stdout, ended.stderr, fails)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def nmtkit_command():
+    """The start of a command line, for tests that drive pipes or signals themselves."""
+    return COMMAND
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A folder with train (2,000 pairs), valid and test (40 each), as .en and .de."""
+    folder = tmp_path_factory.mktemp("corpus")
+    generator = ROOT / "examples/demo/generate.py"
+    subprocess.run([sys.executable, generator, folder, "--train=2000", "--held-out=40"], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_folder(nmtkit, corpus, tmp_path_factory):
+    """The corpus after `preprocess`. Tests only read it."""
+    folder = tmp_path_factory.mktemp("data") / "data-bin"
+    splits = [f"--{split}pref={corpus / split}" for split in ("train", "valid", "test")]
+    nmtkit("preprocess", "-s", "en", "-t", "de", *splits, "--destdir", folder, "--threads", 1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def make_checkpoint(data_folder):
+    """Build a small untrained `Checkpoint`; keywords replace fields of its `TransformerConfig`."""
+    from nmtkit.checkpoint import Checkpoint, Direction
+    from nmtkit.config.model import TransformerConfig
+    from nmtkit.data.manifest import DataFolder
+    from nmtkit.kernels.reference import TorchKernels
+    from nmtkit.models.transformer import Transformer
+    from nmtkit.models.weights import Weights
+
+    tokenizers = DataFolder.open(data_folder).tokenizers
+    small = {
+        "source_vocab_size": tokenizers.source.size,
+        "target_vocab_size": tokenizers.target.size,
+        "encoder_layers": 2,
+        "decoder_layers": 2,
+        "width": 32,
+        "feed_forward_width": 64,
+        "heads": 2,
+    }
+
+    def make(seed=1, **settings):
+        config, weights = TransformerConfig(**small | settings), Weights({}, seed)
+        Transformer(config, weights, TorchKernels())  # Draws the weights.
+        directions = (Direction("en", "de"),)
+        end_id = tokenizers.target.end_id
+        return Checkpoint(config, weights.arrays, tokenizers, directions, end_id, 128)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def untrained_model(make_checkpoint, tmp_path_factory):
+    """A checkpoint folder with random weights."""
+    folder = tmp_path_factory.mktemp("untrained") / "checkpoint"
+    make_checkpoint().save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_model(nmtkit, data_folder, tmp_path_factory):
+    """The run folder of a small model that has had a few seconds of `train`."""
+    folder = tmp_path_factory.mktemp("trained") / "checkpoints"
+    nmtkit(
+        *("train", data_folder, "--save-dir", folder, "--arch", "transformer-tiny"),
+        *("--encoder-layers", 2, "--decoder-layers", 2, "--width", 64, "--heads", 4),
+        *("--feed-forward-width", 128, "--max-tokens", 512, "--max-update", 400, "--threads", 1),
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real corpora, which may not be redistributed."""
+    if not (folder := os.environ.get("NMTKIT_DATA")):
+        pytest.skip("Set NMTKIT_DATA to the folder of real corpora.")
+    return Path(folder).resolve()
