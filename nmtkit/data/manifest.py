@@ -1,0 +1,138 @@
+"""A data folder: `manifest.json`, the tokenizers, and the streams of each corpus."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from nmtkit.data.shards import TokenStream
+from nmtkit.errors import NmtkitError
+from nmtkit.text.lines import read_lines
+from nmtkit.text.tokenizer import Tokenizers
+
+FORMAT = "nmtkit-data"
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+
+
+class Split:
+    """Train, valid or test: named streams whose Nth entries belong together."""
+
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        self.streams = {
+            name: TokenStream(folder, stream) for name, stream in description["streams"].items()
+        }
+        self.source = self.streams["source"]
+        self.target = self.streams["target"]
+        self.text_paths: dict[str, Path] = {
+            name: folder / stream["files"]["text"]
+            for name, stream in description["streams"].items()
+            if "text" in stream["files"]
+        }
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def text(self, stream: str) -> Iterator[str]:
+        """The lines as they were given, which valid and test keep."""
+        return read_lines(self.text_paths[stream])
+
+
+@dataclass(frozen=True)
+class Corpus:
+    source_lang: str
+    target_lang: str
+    weight: float
+    splits: dict[str, Split]  # Has "train", and may have "valid" and "test".
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+    tokenizers: Tokenizers
+    corpora: tuple[Corpus, ...]
+    fingerprint: str  # Of all that training reads, so a new test set leaves it as it is.
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            manifest = read_manifest(path)
+            return cls(
+                path,
+                Tokenizers.load(path, manifest["tokenizers"]),
+                tuple(_open_corpus(path, corpus) for corpus in manifest["corpora"]),
+                _fingerprint(manifest),
+            )
+        except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+            raise NmtkitError(
+                f"{path} is not a whole data folder ({error}). "
+                "Copy it again, or run `nmtkit preprocess` again."
+            ) from error
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        manifest = None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        state = "is not a data folder" if folder.exists() else "does not exist"
+        raise NmtkitError(f"{folder} {state}. Make a data folder with `nmtkit preprocess`.")
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise NmtkitError(
+            f"{folder} has data format {version}, and this nmtkit reads up to {FORMAT_VERSION}. "
+            "Upgrade nmtkit."
+        )
+    return manifest
+
+
+def write_manifest(folder: Path, tokenizers: Tokenizers, corpora: list[dict[str, Any]]) -> None:
+    """Complete a folder that holds the streams of `corpora`."""
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "tokenizers": tokenizers.save(folder),
+        "corpora": corpora,
+    }
+    (folder / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def describe_corpus(
+    source_lang: str, target_lang: str, splits: dict[str, dict[str, Any]], weight: float = 1.0
+) -> dict[str, Any]:
+    """An entry for `write_manifest`, from each split's stream descriptions by name."""
+    return {
+        "source_lang": source_lang,
+        "target_lang": target_lang,
+        "weight": weight,
+        "splits": {name: {"streams": streams} for name, streams in splits.items()},
+    }
+
+
+def listed_files(manifest: dict[str, Any]) -> set[str]:
+    """The names of all files that belong to the folder."""
+    owners = list(manifest["tokenizers"].values())
+    for corpus in manifest["corpora"]:
+        for split in corpus["splits"].values():
+            owners += split["streams"].values()
+    return {MANIFEST_FILE, *(name for owner in owners for name in owner["files"].values())}
+
+
+def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:
+    return Corpus(
+        description["source_lang"],
+        description["target_lang"],
+        description["weight"],
+        {name: Split(folder, split) for name, split in description["splits"].items()},
+    )
+
+
+def _fingerprint(manifest: dict[str, Any]) -> str:
+    corpora = [
+        corpus | {"splits": [corpus["splits"].get(name) for name in ("train", "valid")]}
+        for corpus in manifest["corpora"]
+    ]
+    described = json.dumps([manifest["tokenizers"], corpora], sort_keys=True)
+    return hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -1,0 +1,174 @@
+"""The one reader and the one writer of text files. Only LF ends a line."""
+
+import codecs
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import TextIO
+
+from xopen import xopen
+
+from nmtkit.errors import NmtkitError
+from nmtkit.files import staged
+
+MAX_LINE_BYTES = 1_000_000
+_READ_BYTES = 1 << 18
+# NUL, and all that some other program would take for the end of a line.
+_SPACE_LIKE = "\0\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+
+
+def is_standard_stream(path: Path | None) -> bool:
+    return path is None or str(path) == "-"
+
+
+def input_name(path: Path | None) -> str:
+    """What a message calls this input."""
+    return "standard input" if is_standard_stream(path) else str(path)
+
+
+def clean_line(text: str) -> str:
+    """The text as one line: a final line end goes, and inner ones become spaces."""
+    text = text.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+    return _blank_controls(text).replace("\n", " ")
+
+
+def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
+    """The clean lines of a plain or compressed file, a pipe, or stdin (None or `-`)."""
+    return chain.from_iterable(read_blocks(path, encoding))
+
+
+def read_blocks(
+    path: Path | None, encoding: str = "utf-8", max_line_bytes: int = MAX_LINE_BYTES
+) -> Iterator[list[str]]:
+    """The same lines, as many as one read completes, so an open pipe is never waited for."""
+    name = input_name(path)
+    decoder = _decoder(encoding)
+    count, unfinished = 0, ""
+    for chunk in _read_chunks(path):
+        try:
+            text = unfinished + decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            raise NmtkitError(
+                f"{name}, line {count + _lines_before(error) + 1}: this is not {encoding} text. "
+                "Name the file's encoding with --encoding, such as utf-16 or windows-1252."
+            ) from error
+        whole, line_end, unfinished = text.rpartition("\n")
+        lines = _split(whole) if line_end else []
+        too_long = _first_too_long([*lines, unfinished.removesuffix("\r")], max_line_bytes)
+        if (too_long is not None or not chunk) and not (count or lines):
+            _refuse_bare_carriage_returns(unfinished, name)
+        if too_long is not None:
+            raise NmtkitError(
+                f"{name}, line {count + too_long + 1}: the line is longer than "
+                f"{max_line_bytes:,} bytes. Put each sentence or paragraph on a line of its own."
+            )
+        if lines:
+            count += len(lines)
+            yield lines
+    if unfinished.removeprefix("\ufeff"):
+        yield _split(unfinished)
+
+
+def read_parallel(
+    paths: Sequence[Path | None], encoding: str = "utf-8"
+) -> Iterator[tuple[str, ...]]:
+    """Line N of every file, for each N. The files must have equally many lines."""
+    if sum(map(is_standard_stream, paths)) > 1:
+        raise NmtkitError("Only one input can be standard input. Give the others as files.")
+    readers = [read_lines(path, encoding) for path in paths]
+    for count, row in enumerate(zip_longest(*readers)):
+        if None in row:
+            totals = [
+                f"{input_name(path)} has {count + (line is not None) + sum(1 for _ in rest):,}"
+                for path, line, rest in zip(paths, row, readers, strict=True)
+            ]
+            raise NmtkitError(
+                f"Unequal line counts: {', '.join(totals)}. "
+                "Each line must belong with the same line of the other files."
+            )
+        yield row
+
+
+@contextmanager
+def open_output(path: Path | None) -> Iterator[TextIO]:
+    """A UTF-8, LF stream: stdout, or a file that appears when whole, compressed by its suffix."""
+    if path is None or is_standard_stream(path):
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    if path.is_dir():
+        raise NmtkitError(f"{path} is a folder. Name a file to write.")
+    with staged(path) as partial, xopen(partial, "wt", threads=0, newline="\n") as stream:
+        yield stream
+
+
+def _read_chunks(path: Path | None) -> Iterator[bytes]:
+    """Decompressed bytes as they arrive, and then an empty chunk."""
+    with ExitStack() as stack:
+        if path is None or is_standard_stream(path):
+            # A buffer of our own: Python aborts at exit if a thread is waiting in sys.stdin's.
+            file = io.BufferedReader(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))  # type: ignore[type-var]
+        else:
+            try:
+                file = stack.enter_context(path.open("rb"))
+            except OSError as error:
+                raise NmtkitError(f"Cannot read {path}: {error.strerror}.") from error
+        try:
+            stream = stack.enter_context(closing(xopen(file, "rb", threads=0)))
+            while chunk := stream.read1(_READ_BYTES):  # type: ignore[attr-defined]
+                yield chunk
+        except Exception as error:  # Each decompressor has an exception class of its own.
+            raise NmtkitError(
+                f"{input_name(path)} is cut short or damaged ({error}). Copy or download it again."
+            ) from error
+    yield b""
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)  # Also refuses codecs that are not for text, such as base64.
+        return codecs.getincrementaldecoder(encoding)()
+    except LookupError as error:
+        raise NmtkitError(
+            f"--encoding {encoding} is unknown. Examples: utf-8, utf-16, windows-1252, shift_jis."
+        ) from error
+
+
+def _lines_before(error: UnicodeError) -> int:
+    if not isinstance(error, UnicodeDecodeError):
+        return 0
+    return error.object[: error.start].decode(error.encoding, "ignore").count("\n")
+
+
+def _split(text: str) -> list[str]:
+    """Whole lines, given without the last LF."""
+    text = text.removesuffix("\r").replace("\r\n", "\n")
+    # Files joined by `cat` have byte-order marks on later lines too.
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return _blank_controls(text).split("\n")
+
+
+def _blank_controls(text: str) -> str:
+    # Many times faster than str.translate or a regular expression.
+    for character in _SPACE_LIKE:
+        text = text.replace(character, " ")
+    return text
+
+
+def _first_too_long(lines: list[str], max_bytes: int) -> int | None:
+    if max(map(len, lines)) * 4 <= max_bytes:
+        return None
+    return next((n for n, line in enumerate(lines) if len(line.encode()) > max_bytes), None)
+
+
+def _refuse_bare_carriage_returns(text_without_lf: str, name: str) -> None:
+    if "\r" in text_without_lf.removesuffix("\r"):
+        raise NmtkitError(
+            f"{name}: its lines end in CR alone, and only LF ends a line. "
+            r"Convert it with: tr '\r' '\n'"
+        )

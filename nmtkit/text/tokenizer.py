@@ -1,0 +1,147 @@
+"""From text to token ids and back, over SentencePiece."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sentencepiece import SentencePieceProcessor
+
+from nmtkit.errors import NmtkitError
+from nmtkit.text.moses import Moses
+
+WORD_MARKER = "▁"
+# SentencePiece would read a marker in the text as a space, so it travels as this character,
+# which `normalize` never leaves in a text.
+_MARKER_STAND_IN = "\x1f"
+
+
+def normalize(text: str) -> str:
+    """NFC with single spaces between words: all that a round trip may change."""
+    # No white space but the plain one is printable, so most lines need no splitting.
+    if not text.isprintable() or "  " in text:
+        text = " ".join(text.split())
+    return unicodedata.normalize("NFC", text.strip())
+
+
+class Tokenizer:
+    """A SentencePiece model, and the Moses steps, if any, that come before it."""
+
+    def __init__(self, model: bytes, moses: Moses | None = None) -> None:
+        self.model = model
+        self.moses = moses
+        self._processor = SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(model)
+        self.size: int = self._processor.get_piece_size()
+        self.end_id: int = self._processor.eos_id()
+        self.unknown_id: int = self._processor.unk_id()
+
+    @classmethod
+    def from_file(cls, path: Path, moses: Moses | None = None) -> Self:
+        try:
+            tokenizer = cls(path.read_bytes(), moses)
+        except (RuntimeError, ValueError) as error:
+            raise NmtkitError(
+                f"{path} is not a SentencePiece model. Make one with `nmtkit train-bpe`."
+            ) from error
+        if tokenizer.end_id < 0:
+            raise NmtkitError(
+                f"{path} has no end-of-sentence token. Make a model with `nmtkit train-bpe`."
+            )
+        return tokenizer
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two tokenizers that give the same ids."""
+        digest = hashlib.sha256(self.model)
+        if self.moses:
+            digest.update(json.dumps(self.moses.description(), sort_keys=True).encode())
+        return digest.hexdigest()[:16]
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """The ids of each line, without an end token."""
+        texts = list(map(normalize, lines))
+        if self.moses:
+            texts = list(map(self.moses.apply, texts))
+        sentences = self._processor.encode(texts, num_threads=1)
+        for index, text in enumerate(texts):
+            if WORD_MARKER in text and self._marker_bytes:
+                ids = self._processor.encode(text.replace(WORD_MARKER, _MARKER_STAND_IN))
+                sentences[index] = [
+                    new for old in ids for new in self._marker_bytes.get(old, [old])
+                ]
+        return sentences
+
+    def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
+        texts = [self._processor.decode(list(map(int, ids))) for ids in sentences]
+        return list(map(self.moses.undo, texts)) if self.moses else texts
+
+    def pieces(self) -> list[str]:
+        """SentencePiece's name for each id, such as `▁the`, `<0x0A>` or `</s>`."""
+        return self._processor.id_to_piece(list(range(self.size)))
+
+    def spellings(self) -> list[bytes | None]:
+        """The UTF-8 bytes that each id writes; None for control and unknown tokens."""
+        return [self._spelling(token, piece) for token, piece in enumerate(self.pieces())]
+
+    def _spelling(self, token: int, piece: str) -> bytes | None:
+        if self._processor.is_byte(token):
+            return bytes.fromhex(piece[3:5])
+        if self._processor.is_control(token) or token == self.unknown_id:
+            return None
+        return piece.replace(WORD_MARKER, " ").encode()
+
+    @cached_property
+    def _marker_bytes(self) -> dict[int, list[int]]:
+        """Maps the stand-in's id to the marker's byte ids. Empty without byte fallback."""
+        stand_in, *marker = (
+            self._processor.piece_to_id(f"<0x{byte:02X}>")
+            for byte in (_MARKER_STAND_IN + WORD_MARKER).encode()
+        )
+        return {stand_in: marker} if self._processor.is_byte(stand_in) else {}
+
+
+class Tokenizers(NamedTuple):
+    source: Tokenizer
+    target: Tokenizer
+
+    @property
+    def shared(self) -> bool:
+        """Whether an id means the same piece on both sides."""
+        return self.source.model == self.target.model
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the files, and return the description that `load` needs."""
+        description = {}
+        for side, tokenizer in self._asdict().items():
+            files = {"sentencepiece": "tokenizer.model" if self.shared else f"{side}.model"}
+            (folder / files["sentencepiece"]).write_bytes(tokenizer.model)
+            if tokenizer.moses:
+                files["moses"] = f"{side}.moses.json"
+                (folder / files["moses"]).write_text(json.dumps(tokenizer.moses.description()))
+            description[side] = {"files": files, "fingerprint": tokenizer.fingerprint}
+        return description
+
+    @classmethod
+    def load(cls, folder: Path, description: dict[str, Any]) -> Self:
+        source = _load(folder, description["source"])
+        if description["target"] == description["source"]:
+            return cls(source, source)
+        return cls(source, _load(folder, description["target"]))
+
+
+def _load(folder: Path, description: dict[str, Any]) -> Tokenizer:
+    files = description["files"]
+    moses = (
+        Moses(**json.loads((folder / files["moses"]).read_bytes())) if "moses" in files else None
+    )
+    tokenizer = Tokenizer.from_file(folder / files["sentencepiece"], moses)
+    if tokenizer.fingerprint != description["fingerprint"]:
+        raise NmtkitError(
+            f"The tokenizer in {folder} ({', '.join(files.values())}) is not the one that the "
+            "folder was made with. Put the original back."
+        )
+    return tokenizer
