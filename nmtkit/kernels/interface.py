@@ -108,8 +108,8 @@ class Choices(NamedTuple):
 
     classes: Ints  # [V] each token's class
     allowed: NDArray[np.bool_]  # [N, classes]
-    forced: Ints  # [N] the only token allowed, or -1
     banned: Ints  # [N, any] further tokens to refuse, padded with -1
+    asked: Ints  # [N, A] tokens to score whatever the rules say, padded with -1
 
 
 class Embedding(Protocol):
@@ -143,8 +143,11 @@ class Head(Protocol):
     def log_probs(self, states: Array) -> Floats:
         """[N, V]."""
 
-    def top_k(self, states: Array, k: int, choices: Choices) -> tuple[Floats, Ints]:
-        """The best allowed log-probabilities, falling, and their tokens: [N, k], -inf if fewer."""
+    def top_k(self, states: Array, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
+        """Log-probabilities and tokens, [N, k + A]: the best allowed, falling, then those asked.
+
+        A place with no token holds -inf. Tokens over `margin` behind the best may be left out.
+        """
 
 
 class Kernels(Protocol):

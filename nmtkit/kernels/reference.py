@@ -129,19 +129,18 @@ class TorchHead(TorchLinear):
     def log_probs(self, states: Tensor) -> Floats:
         return self(states).float().log_softmax(1).numpy(force=True)
 
-    def top_k(self, states: Tensor, k: int, choices: Choices) -> tuple[Floats, Ints]:
-        classes, allowed, forced, banned = map(self.kernels.tensor, choices)
+    def top_k(self, states: Tensor, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
+        classes, allowed, banned, asked = map(self.kernels.tensor, choices)
         log_probs = self(states).float().log_softmax(1)
+        asked_scores = log_probs.gather(1, asked.clamp(min=0).long())
         # Few rows differ, so the rules are spread over the vocabulary once for each kind.
         kinds, kind = allowed.unique(dim=0, return_inverse=True)
-        refused = ~kinds[:, classes][kind]
+        log_probs.masked_fill_((~kinds)[:, classes][kind], -torch.inf)
         rows, columns = torch.where(banned >= 0)
-        refused[rows, banned[rows, columns]] = True
-        (rows,) = torch.where(forced >= 0)
-        refused[rows] = True
-        refused[rows, forced[rows]] = False
-        scores, tokens = log_probs.masked_fill_(refused, -torch.inf).topk(k)
-        return scores.numpy(force=True), tokens.int().numpy(force=True)
+        log_probs[rows, banned[rows, columns]] = -torch.inf
+        scores, tokens = log_probs.topk(k)
+        scores = torch.cat([scores, asked_scores.masked_fill(asked < 0, -torch.inf)], dim=1)
+        return scores.numpy(force=True), torch.cat([tokens.int(), asked], dim=1).numpy(force=True)
 
 
 class Padding(NamedTuple):

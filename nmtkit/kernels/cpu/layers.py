@@ -1,0 +1,154 @@
+"""The kernel interface in int8 on numpy arrays. It needs no torch, and so starts quickly."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nmtkit.kernels.cpu import attention, linear, quantize, vocabulary
+from nmtkit.kernels.cpu.attention import Halves
+from nmtkit.kernels.cpu.dot import PANEL
+from nmtkit.kernels.cpu.simd import LANES
+from nmtkit.kernels.interface import (
+    AttentionSpec,
+    Choices,
+    EmbeddingSpec,
+    Floats,
+    Ints,
+    LinearSpec,
+    Lookup,
+    NormSpec,
+)
+
+_ACTIVATIONS = {
+    None: linear.IDENTITY,
+    "relu": linear.RELU,
+    "swish": linear.SWISH,
+    "gelu": linear.GELU,
+}
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Starts on a cache line. numpy asks for huge pages, which take memory only once touched."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _norm_table(spec: NormSpec | None) -> Floats:
+    if spec is None:
+        return np.empty((0, 0), np.float32)
+    table = _aligned_zeros((3, len(spec.gain.values)), np.float32)
+    table[0] = spec.gain.values
+    table[1] = spec.bias.values if spec.bias else 0
+    table[2, :2] = spec.epsilon, spec.bias is not None
+    return table
+
+
+def _packed(spec: LinearSpec, multiple: int) -> tuple[Ints, Floats]:
+    """The panels and their scales and biases, with outputs padded to a `multiple`."""
+    outputs, inputs = spec.weight.values.shape
+    padded = math.ceil(outputs / multiple) * multiple
+    panels = _aligned_zeros((padded // PANEL, inputs // 4, PANEL), np.int32)
+    scales, biases = np.zeros(padded, np.float32), np.full(padded, -np.inf, np.float32)
+    quantize.pack(spec.weight.values, panels, scales)
+    biases[:outputs] = spec.bias.values if spec.bias else 0
+    affine = _aligned_zeros((len(panels), 2, PANEL), np.float32)
+    affine[:, 0], affine[:, 1] = scales.reshape(-1, PANEL) * spec.scale, biases.reshape(-1, PANEL)
+    return panels, affine
+
+
+class Int8Embedding:
+    def __init__(self, spec: EmbeddingSpec) -> None:
+        self.table, self.scale, self.sinusoids = spec.table.values, spec.scale, spec.sinusoids
+
+    def __call__(self, ids: Ints, positions: Ints) -> Floats:
+        x = self.table[ids]
+        x *= self.scale
+        if self.sinusoids is not None:
+            x += self.sinusoids[positions]
+        return x
+
+
+class Int8Norm:
+    def __init__(self, spec: NormSpec) -> None:
+        self.table = _norm_table(spec)
+
+    def __call__(self, x: Floats) -> Floats:
+        return quantize.normalize(x, self.table)
+
+
+class Int8Linear:
+    def __init__(self, spec: LinearSpec) -> None:
+        self.operands = _norm_table(spec.norm), *_packed(spec, PANEL)
+        self.activation, self.gated = _ACTIVATIONS[spec.activation], spec.gated
+
+    def __call__(self, x: Floats, residual: Floats | None = None) -> Floats:
+        if residual is None:
+            return linear.project(x, *self.operands, self.activation, self.gated)
+        linear.project_onto(x, *self.operands, residual)
+        return residual
+
+
+class Int8Head:
+    def __init__(self, spec: LinearSpec) -> None:
+        self.size = len(spec.weight.values)
+        self.operands = _packed(spec, vocabulary.SPAN)
+
+    def log_probs(self, states: Floats) -> Floats:
+        logits = linear.project(states, _norm_table(None), *self.operands, linear.IDENTITY, False)
+        logits = logits[:, : self.size]
+        logits -= logits.max(axis=1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        return logits
+
+    def top_k(self, states: Floats, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
+        return vocabulary.top_k(states, *self.operands, k, np.float32(margin), choices)
+
+
+class Int8Attention:
+    def __init__(self, spec: AttentionSpec) -> None:
+        self.causal, self.scale = spec.causal, spec.scale
+        if spec.relative:
+            by_distance = spec.relative.table.values[np.pad(spec.relative.buckets, LANES, "edge")]
+            self.bias = np.ascontiguousarray(by_distance.T)
+        else:
+            self.bias = np.zeros((spec.heads, 2 * LANES), np.float32)
+
+    def __call__(
+        self, queries: Floats, keys_values: Floats, query_offsets: Ints, key_offsets: Ints
+    ) -> Floats:
+        entries = np.arange(len(keys_values), dtype=np.int32)
+        cache = np.empty(keys_values.shape, np.uint16)
+        attention.store_halves(cache, entries, keys_values)
+        lengths = np.diff(query_offsets)
+        positions = np.arange(len(queries), dtype=np.int32) - query_offsets[:-1].repeat(lengths)
+        counts = positions + 1 if self.causal else np.diff(key_offsets).repeat(lengths)
+        starts = key_offsets[:-1].repeat(lengths)
+        return attention.attend(
+            queries, cache, entries, starts, counts, positions, self.scale, self.bias
+        )
+
+    def cached(self, queries: Floats, cache: Halves, lookup: Lookup) -> Floats:
+        table, rows, lengths = lookup
+        starts = rows * table.shape[1]
+        return attention.attend(
+            queries, cache, table.ravel(), starts, lengths, lengths - 1, self.scale, self.bias
+        )
+
+
+class Int8Kernels:
+    embedding = Int8Embedding
+    norm = Int8Norm
+    linear = Int8Linear
+    attention = Int8Attention
+    head = Int8Head
+
+    def split(self, x: Floats, width: int) -> tuple[Floats, Floats]:
+        return x[:, :width], x[:, width:]
+
+    def cache(self, entries: int, width: int) -> Halves:
+        return _aligned_zeros((entries, width), np.uint16)
+
+    def store(self, cache: Halves, entries: Ints, keys_values: Floats) -> None:
+        attention.store_halves(cache, entries, keys_values)
