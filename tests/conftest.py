@@ -118,9 +118,9 @@ def make_checkpoint(data_folder):
         "target_vocab_size": tokenizers.target.size,
         "encoder_layers": 2,
         "decoder_layers": 2,
-        "width": 32,
-        "feed_forward_width": 64,
-        "heads": 2,
+        "width": 64,
+        "feed_forward_width": 128,
+        "heads": 4,
     }
 
     def make(seed=1, **settings):

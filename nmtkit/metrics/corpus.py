@@ -1,6 +1,6 @@
 """BLEU, chrF and TER of a corpus: sacreBLEU's own figures, counted on all cores.
 
-Counting and summing are kept apart through the two underscored methods of a metric on which
+Counting and summing are kept apart through the underscored methods of a metric, on which
 sacreBLEU's significance tests also rest.
 """
 
@@ -22,6 +22,8 @@ Statistics = list[list[float]]
 # Few enough that their n-grams stay in the CPU's cache and are gone before they need collecting.
 CHUNK_SEGMENTS = 16
 SEGMENTS_PER_PROCESS = 200
+# TER's search for shifts takes seconds on a line of this length, and soon minutes beyond it.
+MAX_TER_WORDS = 1000
 
 
 class Score(NamedTuple):
@@ -54,6 +56,8 @@ def count(specs: Sequence[MetricSpec], segments: Sequence[Segment], cores: int) 
     """The statistics of each metric."""
     for spec in specs:
         build(spec)  # Before any worker does, so that a tokenizer's model is downloaded once.
+        if spec.name == "ter":
+            _refuse_long_lines(spec, segments)
     starts = range(0, len(segments), CHUNK_SEGMENTS)
     chunks = [segments[start : start + CHUNK_SEGMENTS] for start in starts]
     count_chunk = partial(_count_chunk, specs)
@@ -73,6 +77,17 @@ def summarize(spec: MetricSpec, statistics: Statistics, references: int) -> Scor
     result = metric._aggregate_and_compute(statistics)
     signature = metric.get_signature().format()
     return Score(spec.name, result.name, result.score, signature, result._verbose)
+
+
+def _refuse_long_lines(ter: MetricSpec, segments: Sequence[Segment]) -> None:
+    for number, segment in enumerate(segments, 1):
+        long_texts = (text for text in segment if len(text) > MAX_TER_WORDS)
+        tokenized = map(build(ter)._preprocess_segment, long_texts)
+        if any(len(text.split()) > MAX_TER_WORDS for text in tokenized):
+            raise NmtkitError(
+                f"Line {number} has over {MAX_TER_WORDS:,} words, which is too long for TER. "
+                "Put each sentence on a line of its own, or leave ter out of --metrics."
+            )
 
 
 def _count_chunk(specs: Sequence[MetricSpec], segments: Sequence[Segment]) -> list[Statistics]:
