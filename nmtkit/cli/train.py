@@ -1,0 +1,40 @@
+"""`nmtkit train`."""
+
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from nmtkit.cli.config_file import config_file
+from nmtkit.cli.options import PATH, settings
+from nmtkit.config.recipe import RecipeConfig
+from nmtkit.config.training import Budget, ModelChoice, TrainingConfig
+
+
+@click.command()
+@click.argument("data", type=PATH, default="data-bin")
+@config_file
+@settings("choice", ModelChoice)
+@settings("budget", Budget)
+@settings("recipe", RecipeConfig)
+@settings("options", TrainingConfig)
+def train(
+    data: Path, choice: ModelChoice, budget: Budget, recipe: RecipeConfig, options: TrainingConfig
+) -> None:
+    """Train a model, or resume a run.
+
+    DATA is a folder made by `preprocess`, by default data-bin. The learning rate follows the
+    budget that --max-time, --max-update or --max-epoch sets. With none of them, training goes on
+    until validation stops improving.
+    """
+    started = time.monotonic()  # The imports count against --max-time too.
+    from nmtkit.reports.training import training_display
+    from nmtkit.training import loop
+
+    with training_display() as display:
+        interruption = loop.train(
+            loop.Request(data, choice, budget, recipe, options), display, started
+        )
+    if interruption:
+        sys.exit(128 + interruption)

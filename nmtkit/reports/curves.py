@@ -1,0 +1,48 @@
+"""The learning curves of a run, as a picture."""
+
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nmtkit.files import staged
+from nmtkit.training.journal import Entry
+
+TRAINING, VALIDATION, RATE = "#1f77b4", "#d95f02", "#777777"
+
+
+def draw_curves(entries: list[Entry], path: Path) -> None:
+    figure = Figure(figsize=(11, 3.6), dpi=110)
+    loss, bleu, rate = figure.subplots(1, 3, sharex=True, width_ratios=(3, 3, 2))
+    # Fixed margins: a layout engine would draw everything twice.
+    figure.subplots_adjust(left=0.045, right=0.985, bottom=0.15, top=0.9, wspace=0.24)
+    _plot(loss, entries, "loss", color=TRAINING, label="training")
+    _plot(loss, entries, "valid_loss", color=VALIDATION, marker="o", label="validation")
+    loss.legend(frameon=False, loc="upper right")
+    if scores := _plot(bleu, entries, "valid_bleu", color=VALIDATION, marker="o"):
+        bleu.text(
+            0.97,
+            0.05,
+            f"last {scores[-1]:.1f}, highest {max(scores):.1f}",
+            ha="right",
+            transform=bleu.transAxes,
+        )
+    _plot(rate, entries, "lr", color=RATE)
+    titles = {loss: "Loss (nats a token)", bleu: "Validation BLEU (greedy)", rate: "Learning rate"}
+    for axes, title in titles.items():
+        axes.set_title(title, loc="left", fontsize=11)
+        axes.set(xlabel="update", xlim=(0, None), ylim=(0, None))
+        axes.locator_params(nbins=5)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.25)
+    with staged(path) as partial:
+        figure.savefig(partial)
+
+
+def _plot(axes: Axes, entries: list[Entry], key: str, **style: str) -> list[float]:
+    known = [entry for entry in entries if entry.get(key) is not None]
+    values = [entry[key] for entry in known]
+    axes.plot([entry["update"] for entry in known], values, markersize=3.5, clip_on=False)[0].set(
+        **style
+    )
+    return values

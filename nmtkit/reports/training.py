@@ -1,0 +1,151 @@
+"""A run as people watch it: a live display on a terminal, a plain line now and then in a log."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from nmtkit.training.journal import Entry
+from nmtkit.training.supervisor import Display, Status
+
+LINE_SECONDS = 20
+BARS = "▁▂▃▄▅▆▇█"
+SPARK_WIDTH = 40
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def describe(entry: Entry) -> str:
+    loss = "none" if entry["loss"] is None else f"{entry['loss']:.3f}"
+    text = (
+        f"{clock(entry['seconds'])} | update {entry['update']:,} | epoch {entry['epoch']:.1f} | "
+        f"loss {loss} | lr {entry['lr']:.1e} | {entry['tokens_per_second']:,.0f} tokens/s"
+    )
+    if "valid_loss" in entry:
+        text += f" | valid loss {entry['valid_loss']:.3f} | valid BLEU {entry['valid_bleu']:.1f}"
+    return text
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """The means of up to SPARK_WIDTH stretches, from lowest to highest bar."""
+    parts = np.array_split(values, min(len(values), SPARK_WIDTH))
+    means = np.array([part.mean() for part in parts])
+    heights = (means - means.min()) / (np.ptp(means) or 1) * (len(BARS) - 1)
+    return "".join(BARS[round(height)] for height in heights)
+
+
+class PlainDisplay:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.line_time = -math.inf
+
+    def begin(self, earlier: list[Entry]) -> None:
+        self.entries = list(earlier)
+
+    def show(self, status: Status) -> None:
+        pass
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.announce(entry)
+
+    def announce(self, entry: Entry) -> None:
+        if "valid_loss" in entry or entry["seconds"] >= self.line_time + LINE_SECONDS:
+            self.line_time = entry["seconds"]
+            print(describe(entry), file=sys.stderr, flush=True)
+
+    def draw(self, path: Path) -> None:
+        from nmtkit.reports.curves import draw_curves
+
+        draw_curves(self.entries, path)
+
+
+class LiveDisplay(PlainDisplay):
+    """Validations scroll past as rows of a table, above a bar and the latest figures."""
+
+    HEADING = (
+        f"{'time':>8}{'update':>10}{'epoch':>8}{'loss':>8}{'valid loss':>12}{'valid BLEU':>12}"
+    )
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.status: Status | None = None
+        self.figures: RenderableType = Text()
+        self.rows = 0
+        self.live = Live(self, console=console, refresh_per_second=2, transient=True)
+
+    def show(self, status: Status) -> None:
+        self.status = status
+        self.live.start()
+
+    def announce(self, entry: Entry) -> None:
+        self.figures = self._figures(entry)
+        if "valid_loss" not in entry:
+            return
+        if not self.rows:
+            self.live.console.print(Text(self.HEADING, "dim"))
+        self.rows += 1
+        record = max(each.get("valid_bleu", 0) for each in self.entries)
+        row = (
+            f"{clock(entry['seconds']):>8}{entry['update']:>10,}{entry['epoch']:>8.1f}"
+            f"{entry['loss'] or math.nan:>8.3f}{entry['valid_loss']:>12.3f}"
+        )
+        bleu = f"{entry['valid_bleu']:>12.1f}", "green" if entry["valid_bleu"] == record else ""
+        self.live.console.print(Text.assemble(row, bleu))
+
+    def _figures(self, entry: Entry) -> Table:
+        table = Table.grid(
+            Column(style="dim", width=10),
+            Column(justify="right", width=8),
+            Column(style="cyan", no_wrap=True),
+            padding=(0, 1),
+        )
+        rows = {
+            "loss": ("loss", ".3f"),
+            "rate": ("lr", ".1e"),
+            "tokens/s": ("tokens_per_second", ",.0f"),
+        }
+        for label, (key, form) in rows.items():
+            if values := [each[key] for each in self.entries if each[key] is not None]:
+                spark = "" if key == "tokens_per_second" else sparkline(values)
+                table.add_row(label, format(values[-1], form), spark)
+        return table
+
+    def __rich__(self) -> RenderableType:
+        if not (status := self.status):
+            return Text()
+        timing = clock(status.seconds)
+        if status.seconds_left is not None:
+            timing += f", {clock(status.seconds_left)} left"
+        bar = ProgressBar(1 if status.spent is not None else None, status.spent or 0, width=20)
+        line = Table.grid(
+            Column(style="bold", width=10), Column(), Column(no_wrap=True), padding=(0, 1)
+        )
+        line.add_row(
+            status.activity, bar, f"update {status.updates:,}  epoch {status.epochs:.1f}  {timing}"
+        )
+        return Group(Text(), line, self.figures)
+
+
+@contextmanager
+def training_display() -> Iterator[Display]:
+    console = Console(stderr=True)
+    if not (sys.stderr.isatty() and console.is_interactive and console.encoding.startswith("utf")):
+        yield PlainDisplay()
+        return
+    display = LiveDisplay(console)
+    try:
+        yield display
+    finally:
+        display.live.stop()

@@ -1,0 +1,99 @@
+"""Where a run stands: all that the loop needs, beside the learner, to go on exactly."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
+
+from nmtkit.config.training import Budget
+from nmtkit.data.batches import Position
+from nmtkit.errors import NmtkitError
+
+FORMAT_VERSION = 1
+
+# Smaller changes in validation loss (nats a token) and BLEU do not count as progress.
+LOSS_GAIN = 0.003
+BLEU_GAIN = 0.1
+# Greedy BLEU on a thousand lines wavers by about this share between equally good models.
+BLEU_NOISE = 0.02
+
+
+class Score(NamedTuple):
+    """The result of one validation."""
+
+    update: int
+    loss: float
+    bleu: float
+
+    def replaces(self, earlier: "Score | None", final: bool) -> bool:
+        """More training wins unless both measures are against it; at the end, clearly so."""
+        if earlier is None:
+            return True
+        doubt = BLEU_NOISE * earlier.bleu if final else 0
+        return self.loss <= earlier.loss or self.bleu > earlier.bleu - doubt
+
+
+@dataclass
+class Progress:
+    updates: int = 0
+    position: Position = field(default_factory=Position)  # Of the next batch.
+    epochs: float = 0
+    seconds: float = 0
+    startup_seconds: float = 0  # Until the first update was done: imports and compilation.
+    pause_seconds: float = 0  # What the latest validation and its save took.
+    warmth: float = 0  # The share of the warm-up that is done.
+    falling: bool = False  # Whether the rate has begun its fall.
+    wind_down: tuple[int, int] | None = None  # The updates between which an early stop decays.
+    finished: bool = False
+    validation_lines: int = 0  # Fixed by the first validation, so that scores compare.
+    validated_at: int = 0
+    record: Score | None = None  # The lowest loss and the highest BLEU so far.
+    stale_validations: int = 0
+    best: Score | None = None
+
+    def note(self, score: Score) -> None:
+        """Take in a validation."""
+        record = self.record or score
+        gained = score.loss < record.loss - LOSS_GAIN or score.bleu > record.bleu + BLEU_GAIN
+        if gained or not self.record:
+            self.stale_validations = 0
+            self.record = Score(
+                score.update, min(score.loss, record.loss), max(score.bleu, record.bleu)
+            )
+        else:
+            self.stale_validations += 1
+        self.validated_at = score.update
+        if score.replaces(self.best, self.finished):
+            self.best = score
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        """The inverse of `vars` after JSON, which turns tuples into lists."""
+        kinds = {"position": Position, "record": Score, "best": Score}
+        tuples = {name: kind(*values[name]) for name, kind in kinds.items() if values[name]}
+        return cls(**values | tuples)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a checkpoint knows of its run."""
+
+    data_fingerprint: str
+    fine_tuned_from: str | None
+    budget: Budget
+    progress: Progress = field(default_factory=Progress)
+    recent: tuple[str, ...] = ()  # The latest checkpoints, oldest first, ending with this one.
+    best: str | None = None
+    before_decay: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION} | asdict(self)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        if (version := values.pop("format_version")) > FORMAT_VERSION:
+            raise NmtkitError(
+                f"This run has format {version}, and this nmtkit resumes up to {FORMAT_VERSION}. "
+                "Upgrade nmtkit."
+            )
+        values["budget"] = Budget.from_mapping(values["budget"])
+        values["progress"] = Progress.from_json(values["progress"])
+        return cls(**values | {"recent": tuple(values["recent"])})

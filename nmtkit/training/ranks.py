@@ -1,0 +1,88 @@
+"""The processes of a run under torchrun. A run alone is one rank, with nothing to exchange."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from nmtkit.config.training import TrainingConfig
+from nmtkit.errors import NmtkitError
+
+try:
+    from nmtkit.kernels.selection import resolve_device
+except ImportError:
+    resolve_device = lambda name: "cpu"  # noqa: E731
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int
+    count: int
+    device: str
+    threads: int
+
+    @property
+    def leads(self) -> bool:
+        """The first rank alone validates, saves, reports and watches the clock."""
+        return self.index == 0
+
+    def add_up(self, tensor: Tensor) -> None:
+        """Replace `tensor` with its sum over the ranks."""
+        if self.count > 1:
+            with _contact():
+                distributed.all_reduce(tensor)
+
+    def sums(self, *numbers: float) -> list[float]:
+        self.add_up(tensor := torch.tensor(numbers, dtype=torch.float64))
+        return tensor.tolist()
+
+    def highest(self, number: int) -> int:
+        return int(max(self.sums(*(number * (rank == self.index) for rank in range(self.count)))))
+
+    def from_leader(self, value: Any) -> Any:
+        """The first rank's `value`, passed as JSON."""
+        text = bytearray(json.dumps(value).encode()) if self.leads else bytearray()
+        [size] = self.sums(len(text))
+        text = text or bytearray(int(size))
+        self.add_up(torch.frombuffer(text, dtype=torch.uint8))
+        return json.loads(text)
+
+
+@contextmanager
+def joined(config: TrainingConfig) -> Iterator[Ranks]:
+    """Meet the other ranks that torchrun's environment names, and share out the machine."""
+    device, count = resolve_device(config.device), int(os.environ.get("WORLD_SIZE", 1))
+    if count == 1:
+        yield Ranks(0, 1, device, config.cores)
+        return
+    if device == "cuda":
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    threads = config.threads or max(1, config.cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    with _contact():
+        distributed.init_process_group(
+            "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl",
+            timeout=timedelta(seconds=config.rank_timeout),
+        )
+    try:
+        yield Ranks(distributed.get_rank(), count, device, threads)
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def _contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise NmtkitError(
+            "Another rank has stopped or does not answer. Start the same command again to go on "
+            f"from the last checkpoint. ({str(error).splitlines()[0]})"
+        ) from error

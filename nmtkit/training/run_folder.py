@@ -1,0 +1,217 @@
+"""A run on disk: numbered checkpoints, the links to them, and a lock.
+
+A checkpoint appears by one rename and names the others that the run still needs. The links are
+derived from it, so a run that is killed between any two steps is whole.
+"""
+
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from nmtkit.checkpoint import Checkpoint
+from nmtkit.errors import NmtkitError
+from nmtkit.files import staged
+from nmtkit.training.progress import Record
+
+notices = logging.getLogger(__name__)
+
+LOCK_FILE = ".nmtkit-run"
+METRICS_FILE = "metrics.jsonl"
+CURVES_FILE = "learning-curves.png"
+RECORD_FILE = "training.json"
+LEARNER_FILE = "training.safetensors"
+CHECKSUM_FILE = "SHA256SUMS"
+LINKS = ("best", "last", "before-decay", "average")
+CHECKPOINT_NAME = r"checkpoint-(\d+)"
+AVERAGE_NAME = r"average-\d+-to-\d+"
+OWN_NAME = "|".join([CHECKPOINT_NAME, AVERAGE_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder. The system releases the claim however the process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._refuse_foreign_files()
+        with (self.path / LOCK_FILE).open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise NmtkitError(
+                    f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
+                ) from None
+            for leftover in self._matching(rf"\.partial-\d+-({OWN_NAME})"):
+                if leftover.is_dir() and not leftover.is_symlink():
+                    shutil.rmtree(leftover)
+                else:
+                    leftover.unlink()
+            yield
+
+    def newest(self) -> Record | None:
+        """The record of the newest whole checkpoint, without its references to damaged ones."""
+        names = [folder.name for folder in reversed(self._checkpoints())]
+        if not names:
+            return None
+        if not (name := next(filter(self._is_whole, names), None)):
+            raise NmtkitError(
+                f"No checkpoint in {self.path} is whole. Restore one from a copy, or choose "
+                "another --save-dir."
+            )
+        record = self.record(name)
+        if name != names[0]:
+            notices.info(f"Falling back to {name}, of update {record.progress.updates:,}.")
+        whole = {
+            name,
+            *filter(self._is_whole, {*record.recent, record.best, record.before_decay} - {name}),
+        }
+        if record.best not in whole:
+            record.progress.best = None
+        return replace(
+            record,
+            recent=tuple(each for each in record.recent if each in whole),
+            best=record.best if record.best in whole else None,
+            before_decay=record.before_decay if record.before_decay in whole else None,
+        )
+
+    def next_name(self) -> str:
+        """Numbers count saves, not updates, since a run may pass the same update twice."""
+        last = max(map(_number, self._matching(CHECKPOINT_NAME)), default=0)
+        return f"checkpoint-{last + 1:04}"
+
+    def save(self, model: Checkpoint, learner_state: dict[str, Tensor], record: Record) -> None:
+        with self._writing(record.recent[-1]) as folder:
+            model.save(folder)
+            save_file(learner_state, folder / LEARNER_FILE)
+            (folder / RECORD_FILE).write_text(json.dumps(record.to_json(), indent=2) + "\n")
+        self.link_to(record)
+        needed = {*record.recent, record.best, record.before_decay}
+        for folder in self._checkpoints():
+            if folder.name not in needed:
+                _remove(folder)
+
+    def save_average(self, names: Sequence[str]) -> Checkpoint:
+        """The mean of these checkpoints' weights, which the link `average` then names."""
+        model = self.model(names[0])
+        for count, other in enumerate(names[1:], 2):
+            for key, values in self.model(other).weights.items():
+                model.weights[key] = model.weights[key] + (values - model.weights[key]) / count
+        name = f"average-{_number(Path(names[0])):04}-to-{_number(Path(names[-1])):04}"
+        if not (self.path / name).exists():
+            with self._writing(name) as folder:
+                model.save(folder)
+        self.link("average", name)
+        for folder in self._matching(AVERAGE_NAME):
+            if folder.name != name:
+                _remove(folder)
+        return model
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        """Yield a place to make a folder in, which then gets its checksums and its name."""
+        try:
+            with staged(self.path / name) as folder:
+                yield folder
+                lines = [f"{_checksum(file)}  {file.name}\n" for file in sorted(folder.iterdir())]
+                (folder / CHECKSUM_FILE).write_text("".join(lines))
+        except (OSError, SafetensorError) as error:
+            raise NmtkitError(
+                f"{self.path / name} could not be written ({error}). Earlier checkpoints are "
+                "whole: make room on the disk and run the same command again."
+            ) from error
+
+    def record(self, name: str) -> Record:
+        return Record.from_json(json.loads((self.path / name / RECORD_FILE).read_bytes()))
+
+    def model(self, name: str) -> Checkpoint:
+        return Checkpoint.load(self.path / name)
+
+    def learner_state(self, name: str) -> dict[str, Tensor]:
+        return load_file(self.path / name / LEARNER_FILE)
+
+    def link_to(self, record: Record) -> None:
+        self.link("last", record.recent[-1])
+        self.link("best", record.best or record.recent[-1])
+        self.link("before-decay", record.before_decay)
+
+    def link(self, name: str, target: str | None) -> None:
+        link = self.path / name
+        if target is None:
+            link.unlink(missing_ok=True)
+        elif not (link.is_symlink() and link.readlink() == Path(target)):
+            partial = self.path / f".partial-{os.getpid()}-{name}"
+            partial.symlink_to(target)
+            partial.replace(link)
+
+    def _refuse_foreign_files(self) -> None:
+        ours = (self.path / LOCK_FILE).exists() or any(self.path.glob(f"*/{RECORD_FILE}"))
+        for path in self._matching(OWN_NAME):
+            if not ours or (path.name in LINKS and not path.is_symlink()):
+                raise NmtkitError(
+                    f"{path} was not made by `nmtkit train`, which needs that name. Move it away, "
+                    "or choose another --save-dir."
+                )
+
+    def _matching(self, pattern: str) -> list[Path]:
+        return [path for path in self.path.iterdir() if re.fullmatch(pattern, path.name)]
+
+    def _checkpoints(self) -> list[Path]:
+        """Oldest first. A folder that only holds what a user put there no longer counts."""
+        folders = sorted(self._matching(CHECKPOINT_NAME), key=_number)
+        return [
+            each
+            for each in folders
+            if any((each / name).exists() for name in (CHECKSUM_FILE, RECORD_FILE))
+        ]
+
+    def _is_whole(self, name: str | None) -> bool:
+        if name is None:
+            return False
+        folder = self.path / name
+        with suppress(OSError, ValueError):
+            listed = _listed(folder)
+            if LEARNER_FILE in listed and all(
+                _checksum(folder / file) == listed[file] for file in listed
+            ):
+                return True
+        notices.info(f"{folder} is damaged or missing, and will not be used.")
+        return False
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.partition("-")[2])
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _listed(folder: Path) -> dict[str, str]:
+    lines = (folder / CHECKSUM_FILE).read_text(encoding="ascii", errors="replace").splitlines()
+    return {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
+
+
+def _remove(folder: Path) -> None:
+    """Delete the files that a checkpoint lists. Any others are a user's, and keep the folder."""
+    with suppress(OSError):
+        listed = _listed(folder)
+        for file in list(folder.iterdir()):
+            if file.name in listed:
+                file.unlink()
+        (folder / CHECKSUM_FILE).unlink()
+        folder.rmdir()

@@ -1,0 +1,82 @@
+"""Loss and BLEU on held-out pairs, as many of them as there is time for."""
+
+import logging
+from itertools import compress
+from typing import Self
+
+import numpy as np
+
+from nmtkit.checkpoint import Checkpoint
+from nmtkit.data.batches import Batch, cut
+from nmtkit.data.shards import Integers
+from nmtkit.metrics.corpus import corpus_bleu
+from nmtkit.training.learner import Learner
+from nmtkit.training.ranks import Ranks
+from nmtkit.training.task import Task
+
+notices = logging.getLogger(__name__)
+
+FEWEST_LINES = 32
+MOST_LINES = 3003  # A whole news test set.
+# One validation gets as many target tokens as training gets through in this share of --max-time.
+TOKEN_SHARE = 0.005
+
+
+class Validation:
+    def __init__(self, task: Task, ranks: Ranks, max_tokens: int) -> None:
+        self.task, self.ranks, self.max_tokens = task, ranks, max_tokens
+        self.split = task.corpus.splits["valid"]
+        lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
+        self.usable = np.flatnonzero(lengths <= task.max_length)
+        if left_out := len(self.split) - len(self.usable):
+            notices.info(
+                f"Validation leaves out {left_out:,} of {len(self.split):,} pairs, which are "
+                f"longer than the {task.max_length:,} tokens that a model takes."
+            )
+
+    @classmethod
+    def of(cls, task: Task, ranks: Ranks, max_tokens: int) -> Self | None:
+        """None if the data has no pairs to validate on."""
+        validation = cls(task, ranks, max_tokens) if "valid" in task.corpus.splits else None
+        return validation if validation and len(validation.usable) else None
+
+    def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
+        lines = MOST_LINES
+        if max_seconds:
+            tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
+            mean_length = self.split.target.lengths[self.usable].mean()
+            lines = int(np.clip(tokens / mean_length, FEWEST_LINES, MOST_LINES))
+        if lines < len(self.usable):
+            notices.info(f"To save time, validation uses {lines:,} of {len(self.usable):,} pairs.")
+        return min(lines, len(self.usable))
+
+    def loss(self, learner: Learner, lines: int) -> float:
+        """In nats a token."""
+        pairs = Batch(self.split.source, self.split.target, self._chosen(lines))
+        batches = cut(pairs, self.max_tokens, self.task.max_length)
+        total = sum(learner.loss(*self.task.example(batch)) for batch in batches)
+        return total / int(self.split.target.lengths[pairs.indices].sum())
+
+    def bleu(self, model: Checkpoint, lines: int) -> float:
+        try:
+            from nmtkit.translation.translator import Translator
+        except ImportError:
+            return 0.0
+        wanted = np.isin(np.arange(len(self.split)), self._chosen(lines))
+        sources, references = (
+            list(compress(self.split.text(side), wanted)) for side in ("source", "target")
+        )
+        translator = Translator(
+            model,
+            beam=1,
+            raw=True,
+            exact=True,
+            precision="fp32",
+            device=self.ranks.device,
+            threads=self.ranks.threads,
+        )
+        return corpus_bleu(translator.translate(sources), references, self.task.corpus.target_lang)
+
+    def _chosen(self, lines: int) -> Integers:
+        """Spread evenly, since a validation set is often sorted by document or domain."""
+        return self.usable[np.arange(lines) * len(self.usable) // lines]
