@@ -1,16 +1,90 @@
-"""A model in training: batches in, better weights out."""
+"""A model in training: batches in, better weights out.
+
+On a CPU each core runs the whole model over its own part of a batch. The parts' gradients are
+summed in a fixed order, so a result depends on the number of threads but never on their timing.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from nmtkit.config.model import TransformerConfig
 from nmtkit.config.recipe import RecipeConfig
-from nmtkit.kernels.interface import Floats, Ints, Packed
+from nmtkit.kernels.fused.layers import FusedKernels
+from nmtkit.kernels.interface import Floats, Ints, Kernels, Packed
 from nmtkit.kernels.reference import TorchKernels
+from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Trainable
 from nmtkit.models.transformer import Transformer
 from nmtkit.models.weights import Weights
+from nmtkit.training.optimizer import Optimizer, Piece
+
+# Further workers would queue for the interpreter, so further cores join in the matrix products.
+_MOST_WORKERS = 8
+# oneDNN compiles a matrix product for each new shape, so token counts are rounded up to this.
+_ROW_MULTIPLE = 32
+_LARGEST_GRADIENT_NORM = 1.0
+
+
+class Pairs(NamedTuple):
+    sources: Packed
+    decoder_inputs: Packed
+    labels: Ints
+
+    def split(self, count: int) -> list["Pairs"]:
+        """Up to `count` runs of sentences, with about equally many tokens."""
+        before = self.sources.offsets + self.decoder_inputs.offsets
+        shares = np.linspace(0, before[-1], count + 1)
+        bounds = np.unique(np.abs(before - shares[:, None]).argmin(axis=1))
+        return [self._between(first, end) for first, end in pairwise(bounds)]
+
+    def _between(self, first: int, end: int) -> "Pairs":
+        def cut(sentences: Packed) -> Packed:
+            offsets = sentences.offsets[first : end + 1]
+            return Packed(sentences.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+        labels = cut(self.decoder_inputs._replace(ids=self.labels))
+        return Pairs(cut(self.sources), cut(self.decoder_inputs), labels.ids)
+
+    def for_passes(self, passes: int) -> "Pairs":
+        """The sentences `passes` times, with one more, unlabelled, that rounds the token counts."""
+
+        def extend(sentences: Packed) -> Packed:
+            multiple = _ROW_MULTIPLE // passes
+            filler = np.zeros(multiple - len(sentences.ids) % multiple, np.int32)
+            lengths = np.tile(np.append(sentences.lengths, len(filler)), passes)
+            ids = np.tile(np.append(sentences.ids, filler), passes)
+            return Packed(ids, np.append(0, lengths).cumsum(dtype=np.int32))
+
+        inputs = extend(self.decoder_inputs)
+        labels = np.full(len(inputs.ids) // passes, IGNORED, np.int32)
+        labels[: len(self.labels)] = self.labels
+        return Pairs(extend(self.sources), inputs, labels)
+
+
+class Worker:
+    """The model over the shared weights, with a gradient of its own."""
+
+    def __init__(self, config: TransformerConfig, optimizer: Optimizer, gradient: Tensor) -> None:
+        self.gradient = gradient
+        parameters = optimizer.parameters(gradient)
+        fused = gradient.is_cpu and FusedKernels.covers(config)
+        self.kernels: Trainable = (FusedKernels if fused else AutogradKernels)(parameters)
+        arrays = {name: each.master.numpy(force=True) for name, each in parameters.items()}
+        self.model = Transformer(config, Weights(arrays), cast(Kernels, self.kernels))
+
+    def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
+        passes = objective.passes if objective else 1
+        sources, decoder_inputs, labels = pairs.for_passes(passes)
+        self.kernels.begin(dropout, seed)
+        with torch.set_grad_enabled(objective is not None):
+            states = self.model.teacher_force(sources, decoder_inputs)
+            return self.kernels.loss(states, labels, objective) / passes
 
 
 class Learner:
@@ -28,70 +102,101 @@ class Learner:
     ) -> None:
         """Empty `weights` start a new model, drawn from `seed`; others are fine-tuned."""
         torch.set_num_threads(threads)
-        self.recipe, self.precision = recipe, "fp32"
-        self.peak_rate = 0.003 if recipe.lr is None else recipe.lr
-        self.kernels = TorchKernels(device)
-        self.model = Transformer(config, Weights(dict(weights), seed), self.kernels)
-        parameters = self.kernels.parameters.values()
-        self.master = torch.cat([each.flatten() for each in parameters])
-        self.gradient = torch.zeros_like(self.master)
-        self.moments = torch.zeros(2, len(self.master), device=device)
-        self.updates = torch.zeros(())
-        start = 0
-        for each in parameters:
-            span = slice(start, start := start + each.numel())
-            each.data = self.master[span].view_as(each)
-            each.requires_grad_().grad = self.gradient[span].view_as(each)
+        self.recipe, self.peak_rate = recipe, recipe.peak_rate(config.width, bool(weights))
+        self.precision = _fast_precision(device) if recipe.precision == "auto" else recipe.precision
+        start = Weights(dict(weights), seed)
+        Transformer(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self._optimizer = Optimizer(start.arrays, device, dtype)
+        self.gradient = self._optimizer.gradient
+
+        count = _worker_count(threads) if device == "cpu" else 1
+        gradients = [self.gradient, *(torch.zeros_like(self.gradient) for _ in range(count - 1))]
+        self._workers = [Worker(config, self._optimizer, gradient) for gradient in gradients]
+        self._pool = ThreadPoolExecutor(count, "learner", _prepare_thread, (threads // count,))
 
     def accumulate(
         self, sources: Packed, decoder_inputs: Packed, labels: Ints, seed: int, epochs: float = 0
     ) -> float:
         """Add to `gradient`; return the summed negative log-likelihood of the labels.
 
-        `epochs` is how often the data has been seen so far.
+        `epochs` is how often the data has been seen so far. Dropout depends on `seed` alone.
         """
-        torch.manual_seed(seed)
-        self.kernels.dropout = 0.1 if self.recipe.dropout is None else self.recipe.dropout
-        logits = self.model.head(self.model.teacher_force(sources, decoder_inputs))
-        wanted, smoothing = self.kernels.tensor(labels).long(), self.recipe.label_smoothing
-        functional.cross_entropy(
-            logits, wanted, reduction="sum", label_smoothing=smoothing
-        ).backward()
-        return functional.cross_entropy(logits.detach(), wanted, reduction="sum").item()
+        objective = Objective(float(self.recipe.label_smoothing), self.recipe.agreement_at(epochs))
+        pairs = Pairs(sources, decoder_inputs, labels)
+        loss = self._run(pairs, seed, self.recipe.dropout_at(epochs), objective)
+        self._each(self._collect, self._optimizer.pieces)
+        return loss
 
     def discard(self) -> None:
         """Forget what was accumulated since the last update."""
-        self.gradient.zero_()
+        for worker in self._workers:
+            worker.gradient.zero_()
 
     def update(self, tokens: int, rate_share: float) -> float | None:
         """Apply the gradient summed over `tokens` labels; return its norm, or None if skipped."""
-        gradient = self.gradient.div_(tokens)
-        norm = gradient.norm().item()
-        if np.isfinite(norm):
-            self.updates += 1
-            mean = self.moments[0].lerp_(gradient, 0.1) / (1 - 0.9**self.updates)
-            square = self.moments[1].lerp_(gradient**2, 0.02) / (1 - 0.98**self.updates)
-            self.master -= self.peak_rate * rate_share * mean / (square.sqrt() + 1e-8)
-        self.discard()
-        return norm if np.isfinite(norm) else None
+        square = self._pool.submit(torch.dot, self.gradient, self.gradient).result()
+        norm = math.sqrt(square) / tokens
+        if not math.isfinite(norm):
+            self.discard()
+            return None
+        scale = 1 / tokens / max(1, norm / _LARGEST_GRADIENT_NORM)
+        rate = self.peak_rate * rate_share
+        self._optimizer.step(scale, rate, self.recipe.weight_decay, self._each)
+        return norm
 
-    @torch.no_grad()
     def loss(self, sources: Packed, decoder_inputs: Packed, labels: Ints) -> float:
         """The summed negative log-likelihood of the labels, without dropout."""
-        self.kernels.dropout = 0
-        logits = self.model.head(self.model.teacher_force(sources, decoder_inputs))
-        wanted = self.kernels.tensor(labels).long()
-        return functional.cross_entropy(logits, wanted, reduction="sum").item()
+        return self._run(Pairs(sources, decoder_inputs, labels), 0, 0.0, None)
 
     def weights(self) -> dict[str, Floats]:
         """A float32 copy, for a checkpoint."""
-        parameters = self.kernels.parameters
-        return {name: each.numpy(force=True).copy() for name, each in parameters.items()}
+        views = self._optimizer.views(self._optimizer.master)
+        return {name: view.numpy(force=True).copy() for name, view in views.items()}
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs, weights included. The tensors are live: save them at once."""
-        return {"master": self.master, "moments": self.moments, "updates": self.updates}
+        return self._optimizer.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
+        self._optimizer.working.copy_(self._optimizer.master)
+
+    def _run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
+        parts = pairs.split(len(self._workers))
+        seeds = np.random.SeedSequence(seed).generate_state(len(parts), np.uint64).tolist()
+
+        def run(index: int) -> float:
+            return self._workers[index].run(parts[index], seeds[index], dropout, objective)
+
+        return sum(self._each(run, range(len(parts))))
+
+    def _collect(self, piece: Piece) -> None:
+        for worker in self._workers[1:]:
+            self.gradient[piece.span].add_(worker.gradient[piece.span])
+            worker.gradient[piece.span].zero_()
+
+    def _each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Map on the workers' threads. All have stopped by the time an error is raised."""
+        futures = [self._pool.submit(function, item) for item in items]
+        wait(futures)
+        return [future.result() for future in futures]
+
+
+def _fast_precision(device: str) -> str:
+    if device != "cpu":
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+    # oneDNN's answer heeds ONEDNN_MAX_CPU_ISA, but is also yes where it only emulates bfloat16.
+    native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
+    return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
+
+
+def _worker_count(threads: int) -> int:
+    return threads // math.ceil(threads / _MOST_WORKERS)
+
+
+def _prepare_thread(threads: int) -> None:
+    torch.get_num_threads()  # A thread's first call takes the global count, over any set before.
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Vanishing probabilities would slow some processors.

@@ -306,3 +306,15 @@ def exp(x: Any) -> Any:
     series = fma(fma(fma(fma(fma(t, 1 / 120, 1 / 24), t, 1 / 6), t, 0.5), t, 1.0), t, 1.0)
     exponent = reinterpret(shifted, np.int32) << 23
     return reinterpret(reinterpret(series, np.int32) + exponent, np.float32)
+
+
+@intrinsic
+def unzip(_: Any, first: Any, second: Any) -> Any:
+    """The even lanes, and the odd lanes, of two vectors laid end to end."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = arguments
+        halves = [shuffle(builder, left, right, range(at, 2 * first.lanes, 2)) for at in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(first, 2)(first, second), emit

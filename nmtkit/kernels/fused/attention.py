@@ -1,0 +1,164 @@
+"""Attention within packed sentences, forward and backward, one sentence and head at a time.
+
+Scores are held as [keys, queries]. With a query in each lane, softmax runs down the columns and
+never has to reduce across a vector. The backward pass works the weights out again.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nmtkit.kernels.compiler import inline, kernel
+from nmtkit.kernels.cpu.simd import LANES, exp, fma, load, maximum, minimum, splat, store, unzip
+from nmtkit.kernels.fused.storage import Matrix, read, write
+from nmtkit.kernels.interface import Floats, Ints
+
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+
+
+class Layout(NamedTuple):
+    query_offsets: Ints
+    key_offsets: Ints
+    heads: int
+    scale: float
+    causal: bool
+
+
+@inline
+def _scratch(rows: int, columns: int) -> Floats:
+    """Zeros in rows of whole vectors, starting on a cache line."""
+    columns += -columns % LANES
+    room = np.zeros(rows * columns + LANES, np.float32)
+    skip = (-np.int64(room.ctypes.data) & 63) // 4
+    return room[skip : skip + rows * columns].reshape(rows, columns)
+
+
+@inline
+def _widen(x: Matrix, out: Floats) -> None:
+    for row in range(len(x)):
+        for at in range(0, x.shape[1], LANES):
+            store(out, (row, at), read(x, (row, at)))
+
+
+@inline
+def _transpose(x: Matrix, out: Floats) -> None:
+    """A square at a time: each round trades one bit of the row for one bit of the lane."""
+    for first in range(0, len(x), LANES):
+        for at in range(0, x.shape[1], LANES):
+            for row in range(LANES):
+                store(out, (at + row, first), read(x, (min(first + row, len(x) - 1), at)))
+            for distance in (1, 2, 4, 8):
+                for pair in range(LANES // 2):
+                    row = at + pair + (pair & -distance)
+                    upper, lower = (row, first), (row + distance, first)
+                    even, odd = unzip(load(out, upper), load(out, lower))
+                    store(out, upper, even)
+                    store(out, lower, odd)
+
+
+@inline
+def _product(left: Floats, right: Matrix, out: Matrix) -> None:
+    """out = left @ right, four rows at a time. Columns are rounded up to whole vectors."""
+    last = len(left) - 1
+    for row0 in range(0, len(left), 4):
+        row1, row2, row3 = min(row0 + 1, last), min(row0 + 2, last), min(row0 + 3, last)
+        for at in range(0, right.shape[1], LANES):
+            sum0 = sum1 = sum2 = sum3 = splat(0)
+            for inner in range(left.shape[1]):
+                vector = read(right, (inner, at))
+                sum0 = fma(vector, left[np.uintp(row0), np.uintp(inner)], sum0)
+                sum1 = fma(vector, left[np.uintp(row1), np.uintp(inner)], sum1)
+                sum2 = fma(vector, left[np.uintp(row2), np.uintp(inner)], sum2)
+                sum3 = fma(vector, left[np.uintp(row3), np.uintp(inner)], sum3)
+            write(out, (row0, at), sum0)
+            write(out, (row1, at), sum1)
+            write(out, (row2, at), sum2)
+            write(out, (row3, at), sum3)
+
+
+@inline
+def _softmax(scores: Floats, scale: float, causal: bool) -> None:
+    for at in range(0, scores.shape[1], LANES):
+        peak, total = splat(-np.inf), splat(0)
+        for key in range(len(scores)):
+            score = load(scores, (key, at)) * scale
+            if causal:
+                score += minimum(load(_LANE_NUMBERS, 0) + (at - key), 0.0) * 1e30
+            store(scores, (key, at), score)
+            peak = maximum(peak, score)
+        for key in range(len(scores)):
+            weight = exp(load(scores, (key, at)) - peak)
+            store(scores, (key, at), weight)
+            total += weight
+        share = 1.0 / total
+        for key in range(len(scores)):
+            store(scores, (key, at), load(scores, (key, at)) * share)
+
+
+@inline
+def _softmax_backward(weights: Floats, gradient: Floats, scale: float) -> None:
+    """Turn the gradient on the weights into that on the unscaled scores."""
+    for at in range(0, weights.shape[1], LANES):
+        mean = splat(0)
+        for key in range(len(weights)):
+            mean = fma(load(weights, (key, at)), load(gradient, (key, at)), mean)
+        for key in range(len(weights)):
+            centred = load(gradient, (key, at)) - mean
+            store(gradient, (key, at), centred * load(weights, (key, at)) * scale)
+
+
+@kernel
+def attend(queries: Matrix, keys_values: Matrix, layout: Layout, contexts: Matrix) -> None:
+    query_offsets, key_offsets, heads, scale, causal = layout
+    width = queries.shape[1]
+    most_queries, most_keys = np.diff(query_offsets).max(), np.diff(key_offsets).max()
+    columns, keys = _scratch(width, most_queries), _scratch(most_keys, width)
+    scores = _scratch(most_keys, most_queries)
+    for sentence in range(len(query_offsets) - 1):
+        asking = slice(query_offsets[sentence], query_offsets[sentence + 1])
+        seen = slice(key_offsets[sentence], key_offsets[sentence + 1])
+        query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
+        _transpose(queries[asking], columns)
+        _widen(keys_values[seen, :width], keys)
+        weights = scores[:key_count, :query_count]
+        for start in range(0, width, width // heads):
+            head = slice(start, start + width // heads)
+            values = slice(width + head.start, width + head.stop)
+            _product(keys[:key_count, head], columns[head, :query_count], weights)
+            _softmax(weights, scale, causal)
+            _product(weights.T, keys_values[seen, values], contexts[asking, head])
+
+
+@kernel
+def attend_backward(
+    queries: Matrix,
+    keys_values: Matrix,
+    layout: Layout,
+    d_contexts: Matrix,
+    d_queries: Matrix,
+    d_keys_values: Matrix,
+) -> None:
+    query_offsets, key_offsets, heads, scale, causal = layout
+    width = queries.shape[1]
+    most_queries, most_keys = np.diff(query_offsets).max(), np.diff(key_offsets).max()
+    columns, d_columns = _scratch(width, most_queries), _scratch(width, most_queries)
+    scores, d_scores = _scratch(most_keys, most_queries), _scratch(most_keys, most_queries)
+    memory = _scratch(most_keys, 2 * width)
+    for sentence in range(len(query_offsets) - 1):
+        asking = slice(query_offsets[sentence], query_offsets[sentence + 1])
+        seen = slice(key_offsets[sentence], key_offsets[sentence + 1])
+        query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
+        _transpose(queries[asking], columns)
+        _transpose(d_contexts[asking], d_columns)
+        _widen(keys_values[seen], memory)
+        weights, gradient = scores[:key_count, :query_count], d_scores[:key_count, :query_count]
+        for start in range(0, width, width // heads):
+            head = slice(start, start + width // heads)
+            values = slice(width + head.start, width + head.stop)
+            _product(memory[:key_count, head], columns[head, :query_count], weights)
+            _softmax(weights, scale, causal)
+            _product(weights, d_contexts[asking, head], d_keys_values[seen, values])
+            _product(memory[:key_count, values], d_columns[head, :query_count], gradient)
+            _softmax_backward(weights, gradient, scale)
+            _product(gradient, queries[asking, head], d_keys_values[seen, head])
+            _product(gradient.T, memory[:key_count, head], d_queries[asking, head])

@@ -1,0 +1,163 @@
+"""The row-by-row work between matrix products, forward and backward.
+
+A name with a leading `d_` is the loss's gradient on that value. Gradients of parameters and of
+the residual stream are added to; all others are overwritten.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nmtkit.kernels.compiler import inline, kernel
+from nmtkit.kernels.cpu.simd import LANES, convert, fma, load, maximum, minimum, splat, sum_lanes
+from nmtkit.kernels.fused.storage import Matrix, read, write
+from nmtkit.kernels.interface import Floats, Ints
+
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+class Dropout(NamedTuple):
+    """A mask that is never stored: both directions hash it from the seed and the place."""
+
+    rate: float
+    seed: int
+
+
+@inline
+def _mask(dropout: Dropout, place: int) -> Any:
+    """Zero, or the factor that makes up for the zeros, for the features from `place` on."""
+    bits = (load(_LANE_NUMBERS, 0) + (place + dropout.seed)) * 0x2C1B3C6D
+    bits = (bits ^ (bits >> 15)) * 0x297A2D39
+    bits = (bits ^ (bits >> 15)) * 0x2C1B3C6D
+    kept = (int(dropout.rate * 2**24) - 1 - (bits >> 8)) >> 31  # The sign bit.
+    return convert(kept, np.float32) * (1 / (1 - dropout.rate))
+
+
+@inline
+def _add(array: Matrix, index: Any, vector: Any) -> None:
+    write(array, index, read(array, index) + vector)
+
+
+@kernel
+def copy(x: Matrix, out: Matrix) -> None:
+    for row in range(len(x)):
+        for at in range(0, x.shape[1], LANES):
+            write(out, (row, at), read(x, (row, at)))
+
+
+@kernel
+def add(x: Matrix, total: Floats) -> None:
+    for row in range(len(x)):
+        for at in range(0, x.shape[1], LANES):
+            _add(total, (row, at), read(x, (row, at)))
+
+
+@kernel
+def embed(table: Floats, ids: Ints, scale: float, dropout: Dropout, x: Floats) -> None:
+    """`x` comes in holding the positions' sinusoids."""
+    width = x.shape[1]
+    for row, token in enumerate(ids):
+        for at in range(0, width, LANES):
+            embedded = fma(read(table, (token, at)), scale, read(x, (row, at)))
+            write(x, (row, at), embedded * _mask(dropout, row * width + at))
+
+
+@kernel
+def embed_backward(d_table: Floats, ids: Ints, scale: float, dropout: Dropout, d_x: Floats) -> None:
+    width = d_x.shape[1]
+    for row, token in enumerate(ids):
+        for at in range(0, width, LANES):
+            kept = read(d_x, (row, at)) * _mask(dropout, row * width + at)
+            _add(d_table, (token, at), kept * scale)
+
+
+@kernel
+def normalize(
+    x: Floats, gain: Floats, bias: Floats, epsilon: float, units: Matrix, y: Matrix
+) -> Floats:
+    """Layer norm. The backward pass needs `units`, and the factors returned, which made them."""
+    width = x.shape[1]
+    factors = np.empty(len(x), np.float32)
+    means = np.empty(len(x), np.float32)
+    # In a loop of their own, the rows' long chains of dependent operations overlap.
+    for row in range(len(x)):
+        total = squares = splat(0)
+        for at in range(0, width, LANES):
+            total += read(x, (row, at))
+        means[row] = mean = sum_lanes(total) / np.float32(width)
+        for at in range(0, width, LANES):
+            centred = read(x, (row, at)) - mean
+            squares = fma(centred, centred, squares)
+        factors[row] = (sum_lanes(squares) / np.float32(width)) + epsilon
+    factors = np.float32(1) / np.sqrt(factors)
+    for row in range(len(x)):
+        for at in range(0, width, LANES):
+            unit = (read(x, (row, at)) - means[row]) * factors[row]
+            write(units, (row, at), unit)
+            write(y, (row, at), fma(unit, read(gain, at), read(bias, at)))
+    return factors
+
+
+@kernel
+def normalize_backward(
+    d_y: Matrix,
+    units: Matrix,
+    factors: Floats,
+    gain: Floats,
+    d_gain: Floats,
+    d_bias: Floats,
+    d_x: Floats,
+) -> None:
+    width = d_x.shape[1]
+    for row in range(len(d_x)):
+        total = along = splat(0)
+        for at in range(0, width, LANES):
+            d_out, unit = read(d_y, (row, at)), read(units, (row, at))
+            _add(d_gain, at, d_out * unit)
+            _add(d_bias, at, d_out)
+            d_unit = d_out * read(gain, at)
+            total, along = total + d_unit, fma(d_unit, unit, along)
+        mean, slope = sum_lanes(total) / np.float32(width), sum_lanes(along) / np.float32(width)
+        for at in range(0, width, LANES):
+            d_unit = read(d_y, (row, at)) * read(gain, at)
+            _add(d_x, (row, at), (d_unit - fma(read(units, (row, at)), slope, mean)) * factors[row])
+
+
+@kernel
+def activate(y: Matrix, bias: Floats, rectify: bool) -> None:
+    """Add the bias in place, and apply ReLU if asked."""
+    for row in range(len(y)):
+        for at in range(0, y.shape[1], LANES):
+            biased = read(y, (row, at)) + read(bias, at)
+            write(y, (row, at), maximum(splat(0), biased) if rectify else biased)
+
+
+@kernel
+def activate_backward(d_y: Matrix, y: Matrix, d_bias: Floats, rectify: bool) -> None:
+    for row in range(len(y)):
+        for at in range(0, y.shape[1], LANES):
+            d_biased = read(d_y, (row, at))
+            if rectify:
+                d_biased *= minimum(read(y, (row, at)) * 1e38, 1.0)  # 1 where positive, else 0.
+                write(d_y, (row, at), d_biased)
+            _add(d_bias, at, d_biased)
+
+
+@kernel
+def join(y: Matrix, bias: Floats, dropout: Dropout, stream: Floats) -> None:
+    """Add a block's output to the residual stream."""
+    width = y.shape[1]
+    for row in range(len(y)):
+        for at in range(0, width, LANES):
+            biased = read(y, (row, at)) + read(bias, at)
+            _add(stream, (row, at), biased * _mask(dropout, row * width + at))
+
+
+@kernel
+def join_backward(d_y: Matrix, d_bias: Floats, dropout: Dropout, d_stream: Floats) -> None:
+    width = d_y.shape[1]
+    for row in range(len(d_y)):
+        for at in range(0, width, LANES):
+            kept = read(d_stream, (row, at)) * _mask(dropout, row * width + at)
+            write(d_y, (row, at), kept)
+            _add(d_bias, at, kept)

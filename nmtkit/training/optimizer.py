@@ -1,0 +1,126 @@
+"""Muon for the matrices inside the layers and AdamW for the rest, on flat buffers."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from nmtkit.kernels.interface import Floats
+from nmtkit.kernels.trainable import Parameter
+
+MOMENTUM = 0.95
+ADAM_BETAS = 0.9, 0.98
+# The root mean square of a Muon step, in learning rates; Adam's steps are of about this size.
+MUON_STEP = 0.35
+NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5
+ADAM_DECAY = 1.0
+# A CPU updates this many weights at a time, which keeps them in a core's cache.
+_CPU_PIECE = 2**18
+
+
+class Piece(NamedTuple):
+    """A span of the buffers that can be updated on its own."""
+
+    span: slice
+    matrix_shape: tuple[int, ...]  # Of each of Muon's matrices in it; empty for AdamW.
+
+
+class Optimizer:
+    def __init__(self, weights: dict[str, Floats], device: str, dtype: torch.dtype) -> None:
+        def matrix_shape(name: str) -> tuple[int, ...]:
+            in_layer = name.endswith(".weight") and name != "output.weight"
+            return weights[name].shape if in_layer else ()
+
+        # Matrices of one shape lie together, so that they are orthogonalized as a batch.
+        names = sorted(weights, key=lambda name: (matrix_shape(name), -weights[name].size, name))
+        self._shapes = {name: weights[name].shape for name in names}
+        self.master = torch.cat([torch.tensor(weights[name]).ravel() for name in names]).to(device)
+        self.working = self.master.to(dtype)
+        self.gradient, self.mean = torch.zeros_like(self.master), torch.zeros_like(self.master)
+        self.steps = torch.zeros((), device=device)
+        sizes = {
+            shape: sum(weights[name].size for name in group)
+            for shape, group in groupby(names, matrix_shape)
+        }
+        self.square = torch.zeros(sizes[()], device=device)  # AdamW's weights come first.
+        self.pieces = list(_cut(sizes, _CPU_PIECE if device == "cpu" else len(self.master)))
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        """The weights' places in a flat buffer."""
+        parts = flat.split([torch.Size(shape).numel() for shape in self._shapes.values()])
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
+        }
+
+    def parameters(self, gradient: Tensor) -> dict[str, Parameter]:
+        buffers = [self.views(flat) for flat in (self.master, self.working, gradient)]
+        return {name: Parameter(*(views[name] for views in buffers)) for name in self._shapes}
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in ("master", "mean", "square", "steps")}
+
+    def step(self, scale: float, rate: float, decay: float, each: Callable[..., object]) -> None:
+        """Apply `scale` times the gradient and clear it. `each` maps a function over pieces."""
+
+        def update(piece: Piece) -> None:
+            self.gradient[piece.span].mul_(scale)
+            (self._muon if piece.matrix_shape else self._adamw)(piece, rate, decay)
+            self.gradient[piece.span].zero_()
+            self.working[piece.span].copy_(self.master[piece.span])
+
+        each(update, self.pieces[::-1])  # The slow ones first, so that all threads end together.
+        self.steps += 1
+
+    def _muon(self, piece: Piece, rate: float, decay: float) -> None:
+        gradient, mean = self.gradient[piece.span], self.mean[piece.span]
+        ahead = gradient.lerp_(mean.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)  # Nesterov's.
+        direction = orthogonalize(ahead.view(-1, *piece.matrix_shape), self.working.dtype)
+        size = rate * MUON_STEP * max(piece.matrix_shape) ** 0.5
+        master = self.master[piece.span].view_as(direction)
+        master.mul_(1 - rate * decay).sub_(direction, alpha=size)
+
+    def _adamw(self, piece: Piece, rate: float, decay: float) -> None:
+        span = piece.span
+        adamw(
+            params=[self.master[span]],
+            grads=[self.gradient[span]],
+            exp_avgs=[self.mean[span]],
+            exp_avg_sqs=[self.square[span]],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps.clone()],  # It counts the step, and there are other pieces.
+            fused=True,
+            amsgrad=False,
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
+            lr=rate,
+            weight_decay=decay * ADAM_DECAY,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring each matrix's singular values near one, by Newton-Schulz iteration in `dtype`."""
+    norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    x = (matrices / (norms + 1e-12)).to(dtype)
+    tall = x.shape[1] > x.shape[2]
+    for linear, cubic, quintic in NEWTON_SCHULZ:
+        gram = x.mT @ x if tall else x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal(dim1=1, dim2=2).add_(linear)
+        x = x @ factor if tall else factor @ x
+    return x
+
+
+def _cut(sizes: dict[tuple[int, ...], int], limit: int) -> Iterator[Piece]:
+    """Divide each shape's span into pieces of whole matrices, if possible within `limit`."""
+    start = 0
+    for shape, size in sizes.items():
+        unit, end = torch.Size(shape).numel(), start + size
+        step = max(1, limit // unit) * unit
+        yield from (Piece(slice(at, min(at + step, end)), shape) for at in range(start, end, step))
+        start = end
