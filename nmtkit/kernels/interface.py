@@ -110,6 +110,7 @@ class Choices(NamedTuple):
     allowed: NDArray[np.bool_]  # [N, classes]
     banned: Ints  # [N, any] further tokens to refuse, padded with -1
     asked: Ints  # [N, A] tokens to score whatever the rules say, padded with -1
+    margins: Floats  # [N] tokens this far behind the best may be left out
 
 
 class Embedding(Protocol):
@@ -143,10 +144,10 @@ class Head(Protocol):
     def log_probs(self, states: Array) -> Floats:
         """[N, V]."""
 
-    def top_k(self, states: Array, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
+    def top_k(self, states: Array, k: int, choices: Choices) -> tuple[Floats, Ints]:
         """Log-probabilities and tokens, [N, k + A]: the best allowed, falling, then those asked.
 
-        A place with no token holds -inf. Tokens over `margin` behind the best may be left out.
+        A place with no token holds -inf.
         """
 
 

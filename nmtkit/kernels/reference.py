@@ -129,8 +129,8 @@ class TorchHead(TorchLinear):
     def log_probs(self, states: Tensor) -> Floats:
         return self(states).float().log_softmax(1).numpy(force=True)
 
-    def top_k(self, states: Tensor, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
-        classes, allowed, banned, asked = map(self.kernels.tensor, choices)
+    def top_k(self, states: Tensor, k: int, choices: Choices) -> tuple[Floats, Ints]:
+        classes, allowed, banned, asked, _ = map(self.kernels.tensor, choices)
         log_probs = self(states).float().log_softmax(1)
         asked_scores = log_probs.gather(1, asked.clamp(min=0).long())
         # Few rows differ, so the rules are spread over the vocabulary once for each kind.

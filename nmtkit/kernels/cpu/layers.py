@@ -102,8 +102,8 @@ class Int8Head:
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
         return logits
 
-    def top_k(self, states: Floats, k: int, margin: float, choices: Choices) -> tuple[Floats, Ints]:
-        return vocabulary.top_k(states, *self.operands, k, np.float32(margin), choices)
+    def top_k(self, states: Floats, k: int, choices: Choices) -> tuple[Floats, Ints]:
+        return vocabulary.top_k(states, *self.operands, k, choices)
 
 
 class Int8Attention:

@@ -65,7 +65,7 @@ def _insert(scores: Floats, tokens: Ints, row: int, k: int, score: float, token:
 
 @kernel
 def top_k(
-    states: Floats, panels: Ints, affine: Floats, k: int, margin: float, choices: Choices
+    states: Floats, panels: Ints, affine: Floats, k: int, choices: Choices
 ) -> tuple[Floats, Ints]:
     """`panels` covers whole spans, with a bias of -inf beyond the vocabulary."""
     asked = choices.asked
@@ -83,12 +83,14 @@ def top_k(
             for local in range(count):
                 row = first + local
                 for column in range(asked.shape[1]):
-                    if start <= (token := asked[row, column]) < start + SPAN:
+                    token = asked[row, column]
+                    if start <= token < start + SPAN:
                         scores[row, k + column] = logits[local, token - start]
                         tokens[row, k + column] = token
                 peak = _peak(logits, local)
                 if peak > peaks[local] - _NEGLIGIBLE:
                     _add_mass(logits, local, peak, peaks, masses)
+                margin = choices.margins[row]
                 bar = max(scores[row, k - 1], scores[row, 0] - margin)
                 for at in range(0, SPAN if peak > bar else 0, LANES):
                     for place in range(at, at + LANES * any_above(load(logits, (local, at)), bar)):

@@ -1,0 +1,82 @@
+"""Which device and which kernels a translation runs on."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nmtkit.config.model import TransformerConfig
+from nmtkit.errors import NmtkitError
+from nmtkit.kernels.interface import Kernels
+
+
+class Backend(NamedTuple):
+    kernels: Kernels
+    device: str
+    precision: str
+    start_worker: Callable[[], None]  # To be called first on each thread that computes.
+
+
+def resolve_device(name: str) -> str:
+    """`cpu`, `cuda` or `cuda:N`, checked."""
+    if name == "cpu" or (name == "auto" and not _has_cuda_driver()):
+        return "cpu"
+    kind, _, index = name.partition(":")
+    if name != "auto" and not (kind == "cuda" and (index.isdecimal() or name == kind)):
+        raise NmtkitError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    import torch
+
+    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return "cuda" if found else "cpu"
+    if int(index or 0) >= found:
+        raise NmtkitError(f"--device {name}: torch finds {found} CUDA devices. Use --device cpu.")
+    return name
+
+
+def _has_cuda_driver() -> bool:
+    """Settles `auto` on most machines without importing torch, which takes seconds."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def choose_backend(config: TransformerConfig, device: str, precision: str) -> Backend:
+    device = resolve_device("cpu" if precision == "int8" and device == "auto" else device)
+    if precision in ("auto", "int8"):
+        obstacle = _int8_obstacle(config, device)
+        if not obstacle:
+            from nmtkit.kernels.cpu.layers import Int8Kernels
+
+            return Backend(Int8Kernels(), device, "int8", lambda: None)
+        if precision == "int8":
+            raise NmtkitError(f"--precision int8 needs {obstacle}. Use --precision fp32.")
+    return _torch_backend(device, precision)
+
+
+def _int8_obstacle(config: TransformerConfig, device: str) -> str | None:
+    from nmtkit.kernels.cpu.dot import AVAILABLE
+
+    if device != "cpu":
+        return "--device cpu"
+    if not AVAILABLE:
+        return "a processor with AVX2 or with Arm's dot product instructions"
+    widths = config.width, config.feed_forward_width, config.attention_width
+    if any(width % 64 for width in widths) or config.attention_width // config.heads % 16:
+        return "a model whose widths are multiples of 64, with heads that are multiples of 16"
+    return None
+
+
+def _torch_backend(device: str, precision: str) -> Backend:
+    import torch
+
+    from nmtkit.kernels.reference import TorchKernels
+
+    if precision == "auto":
+        native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bf16" if native else "fp32"
+    kernels = TorchKernels(device, torch.bfloat16 if precision == "bf16" else torch.float32)
+    # Each core has a worker of its own, which beats all cores sharing each product.
+    return Backend(kernels, device, precision, lambda: torch.set_num_threads(1))

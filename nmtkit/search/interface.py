@@ -1,0 +1,37 @@
+"""What the search asks of a model, what it is asked, and what it answers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from nmtkit.kernels.interface import Array, Head, Ints, Lookup, Packed
+
+
+class Steps(Protocol):
+    """A model that decodes one token at a time.
+
+    It keeps what it needs of each token in a numbered cache entry. The search hands out the
+    numbers and says which entries a hypothesis descends from, so no cache is ever reordered.
+    """
+
+    @property
+    def head(self) -> Head: ...
+
+    def admit(self, sources: Packed, entries: Ints) -> None:
+        """Encode new sources into `entries`, one for each token."""
+
+    def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
+        """Read one token for each hypothesis, into its last ancestor, and return decoder states."""
+
+
+class Request(NamedTuple):
+    source: Sequence[int]  # As the encoder reads it, with prompt and end token.
+    limit: int  # The most tokens that the translation may have.
+    prefix: Sequence[int] = ()  # The translation starts with these.
+    phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
+    seed: Sequence[int] = ()
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]  # Without the end token.
+    log_prob: float  # With the end token's.
+    looped: bool  # The search steered it out of a loop.

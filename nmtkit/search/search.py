@@ -1,0 +1,125 @@
+"""Beam search over a batch whose slots are refilled as sentences end."""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from nmtkit.config.search import SearchConfig
+from nmtkit.kernels.interface import Packed
+from nmtkit.search.advance import advance
+from nmtkit.search.expand import expand, open_slots
+from nmtkit.search.grammar import Grammar
+from nmtkit.search.interface import Hypothesis, Request, Steps
+from nmtkit.search.sampling import sample
+from nmtkit.search.state import Beams, Rules
+
+Key = TypeVar("Key")
+
+# A request with phrases gets a further hypothesis for each of their tokens, up to this many.
+_PHRASE_WIDTH = 28
+
+
+class Capacity(NamedTuple):
+    slots: int
+    entries: int  # In the model's cache.
+    source_length: int
+    target_length: int
+
+    @classmethod
+    def of(
+        cls, slots: int, budget: int, source_length: int, target_length: int, config: SearchConfig
+    ) -> "Capacity":
+        """Stays within the `budget` of entries, unless a single request could need more."""
+        largest = source_length + (config.width + _PHRASE_WIDTH) * (target_length + 1)
+        return cls(slots, max(min(budget, slots * largest), largest), source_length, target_length)
+
+
+class Search(Generic[Key]):
+    """`add` requests while they fit; each `step` returns those that it completes."""
+
+    def __init__(
+        self, model: Steps, grammar: Grammar, config: SearchConfig, capacity: Capacity
+    ) -> None:
+        self._model, self._grammar, self._config = model, grammar, config
+        self._rules = Rules(
+            np.float32(config.margin),
+            np.float32(config.lenpen),
+            config.min_len,
+            config.no_repeat_ngram_size,
+            not config.raw,
+        )
+        slots, entries, source_length, target_length = capacity
+        widest = config.width + _PHRASE_WIDTH
+        self._beams = Beams.empty(slots, widest, source_length, target_length + 1, entries)
+        self._given = self._beams.slots[["width", "limit", "prefix_length", "phrase_count"]]
+        self._uniforms = np.zeros((slots, target_length + 1))
+        self._unreserved = entries
+        self._free = list(reversed(range(slots)))
+        self._running: dict[int, tuple[Key, Request]] = {}
+        self._new: list[int] = []
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    def add(self, key: Key, request: Request) -> bool:
+        """False if the request must wait for a slot, or for room in the cache."""
+        width, reservation = self._needs(request)
+        if not self._free or reservation > self._unreserved:
+            return False
+        self._unreserved -= reservation
+        slot, beams = self._free.pop(), self._beams
+        self._running[slot] = key, request
+        self._new.append(slot)
+        _, limit, prefix, phrases, seed = request
+        self._given[slot] = width, limit, len(prefix), len(phrases)
+        if prefix:
+            beams.prefixes[slot, : len(prefix)] = prefix
+        if phrases:
+            ids, offsets = Packed.of(phrases)
+            beams.phrases[slot, : len(ids)], beams.phrase_offsets[slot, : len(offsets)] = ids, offsets
+        if self._config.sampling:
+            self._uniforms[slot, : limit + 1] = np.random.default_rng(seed).random(limit + 1)
+        return True
+
+    def step(self) -> list[tuple[Key, list[Hypothesis]]]:
+        """Hypotheses come best first. There are none only if the model's scores are not finite."""
+        beams, model, config = self._beams, self._model, self._config
+        if self._new:
+            new = Packed.of([self._running[slot][1].source for slot in self._new])
+            slots = np.array(self._new, np.int32)
+            model.admit(new, open_slots(beams, slots, new, self._grammar.start_id))
+            self._new.clear()
+        tokens, ancestors, sources, choices = expand(beams, self._grammar, self._rules)
+        states = model.step(tokens, ancestors, sources)
+        if config.sampling:
+            uniforms = self._uniforms[sources.rows, ancestors.lengths - 1]
+            candidates = sample(model.head, states, choices, uniforms, config)
+        else:
+            # One of a hypothesis's candidates may end it, and `width` others may follow it.
+            k = min(config.width + 1, len(choices.classes))
+            candidates = model.head.top_k(states, k, choices)
+        complete = advance(beams, self._grammar, self._rules, *candidates)
+        return [self._release(slot) for slot in complete.tolist()]
+
+    def _needs(self, request: Request) -> tuple[int, int]:
+        """The request's beam width, and the most cache entries that it can come to hold."""
+        width = self._config.width
+        if request.phrases:
+            width += min(sum(map(len, request.phrases)), _PHRASE_WIDTH)
+        return width, len(request.source) + width * (request.limit + 1)
+
+    def _release(self, slot: int) -> tuple[Key, list[Hypothesis]]:
+        key, request = self._running.pop(slot)
+        self._unreserved += self._needs(request)[1]
+        self._free.append(slot)
+        return key, list(self._finished(slot))
+
+    def _finished(self, slot: int) -> Iterator[Hypothesis]:
+        beams = self._beams
+        wanted = 1 if self._config.sampling else self._config.candidates
+        for place in range(min(wanted, beams.slots[slot]["finished"])):
+            _, log_prob, length, looped = beams.finished[place, slot].item()
+            tokens = beams.finished_tokens[place, slot, :length].tolist()
+            yield Hypothesis(tokens, log_prob, bool(looped))

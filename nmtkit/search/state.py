@@ -1,0 +1,104 @@
+"""The search's whole state, as arrays of fixed shape.
+
+Axes: S slots, each a request; R rows, each a hypothesis; L positions; E cache entries.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nmtkit.kernels.compiler import inline
+from nmtkit.kernels.interface import Ints
+
+MAX_PHRASES = 30
+NO_ENTRY = -1
+
+SLOT = np.dtype(
+    [
+        ("live", "i4"),  # Hypotheses still growing; they fill the slot's first places.
+        ("finished", "i4"),
+        ("width", "i4"),  # The most of either kind.
+        ("position", "i4"),  # Tokens that each live hypothesis has.
+        ("limit", "i4"),
+        ("repeats", "i4"),  # Copies of a phrase in a row that count as a loop.
+        ("source_length", "i4"),
+        ("prefix_length", "i4"),
+        ("phrase_count", "i4"),
+        ("entries", "i4"),  # The head of the list of entries that the slot holds.
+    ]
+)
+HYPOTHESIS = np.dtype(
+    [
+        ("log_prob", "f4"),
+        ("state", "i4"),  # In the grammar.
+        ("met", "i4"),  # A bit for each phrase that it holds.
+        ("looped", "i4"),
+    ]
+)
+FINISHED = np.dtype([("score", "f4"), ("log_prob", "f4"), ("length", "i4"), ("looped", "i4")])
+
+
+class Rules(NamedTuple):
+    margin: np.float32
+    lenpen: np.float32
+    min_length: int
+    banned_ngram: int
+    stop_loops: bool
+
+
+class Beams(NamedTuple):
+    slots: NDArray[Any]  # [S] of SLOT
+    sources: Ints  # [S, source positions] cache entries
+    prefixes: Ints  # [S, L]
+    phrases: Ints  # [S, L] laid end to end
+    phrase_offsets: Ints  # [S, MAX_PHRASES + 1]
+    hypotheses: NDArray[Any]  # [R] of HYPOTHESIS
+    tokens: Ints  # [R, L] decoder inputs: the start token, then the translation
+    ancestors: Ints  # [R, L] the cache entry of each of those
+    finished: NDArray[Any]  # [width, S] of FINISHED, best first
+    finished_tokens: Ints  # [width, S, L]
+    links: Ints  # [E + 1] each entry's successor in its list; the last heads the free list
+
+    @classmethod
+    def empty(
+        cls, slots: int, width: int, source_length: int, length: int, entries: int
+    ) -> "Beams":
+        links = np.arange(1, entries + 2, dtype=np.int32)
+        links[-2:] = NO_ENTRY, 0
+        return cls(
+            slots=np.zeros(slots, SLOT),
+            sources=np.zeros((slots, source_length), np.int32),
+            prefixes=np.zeros((slots, length), np.int32),
+            phrases=np.zeros((slots, length), np.int32),
+            phrase_offsets=np.zeros((slots, MAX_PHRASES + 1), np.int32),
+            hypotheses=np.zeros(2 * width * slots, HYPOTHESIS),
+            tokens=np.zeros((2 * width * slots, length), np.int32),
+            ancestors=np.zeros((2 * width * slots, length), np.int32),
+            finished=np.zeros((width, slots), FINISHED),
+            finished_tokens=np.zeros((width, slots, length), np.int32),
+            links=links,
+        )
+
+
+@inline
+def row_of(slots: NDArray[Any], slot: int, place: int, position: int) -> int:
+    """Even and odd positions take turns at two rows, so children never overwrite a parent."""
+    return (2 * place + position % 2) * len(slots) + slot
+
+
+@inline
+def take_entry(links: Ints, slot: Any) -> int:
+    """The entry freed last, so that no more memory is touched than is needed at once."""
+    entry = links[-1]
+    links[-1], links[entry] = links[entry], slot.entries
+    slot.entries = entry
+    return entry
+
+
+@inline
+def free_entries(links: Ints, slot: Any) -> None:
+    while slot.entries != NO_ENTRY:
+        entry = slot.entries
+        slot.entries, links[entry] = links[entry], links[-1]
+        links[-1] = entry
