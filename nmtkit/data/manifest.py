@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from nmtkit.data.shards import TokenStream
 from nmtkit.errors import NmtkitError
+from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
 
@@ -58,7 +59,11 @@ class DataFolder:
     @classmethod
     def open(cls, path: Path) -> Self:
         try:
-            manifest = read_manifest(path)
+            if not (manifest := _read_manifest(path)):
+                state = "is not a data folder" if path.exists() else "does not exist"
+                raise NmtkitError(f"{path} {state}. Make a data folder with `nmtkit preprocess`.")
+            if "unfinished" in manifest:
+                raise ValueError("it was being replaced")
             return cls(
                 path,
                 Tokenizers.load(path, manifest["tokenizers"]),
@@ -72,31 +77,14 @@ class DataFolder:
             ) from error
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        manifest = None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        state = "is not a data folder" if folder.exists() else "does not exist"
-        raise NmtkitError(f"{folder} {state}. Make a data folder with `nmtkit preprocess`.")
-    if (version := manifest["format_version"]) > FORMAT_VERSION:
-        raise NmtkitError(
-            f"{folder} has data format {version}, and this nmtkit reads up to {FORMAT_VERSION}. "
-            "Upgrade nmtkit."
-        )
-    return manifest
-
-
 def write_manifest(folder: Path, tokenizers: Tokenizers, corpora: list[dict[str, Any]]) -> None:
     """Complete a folder that holds the streams of `corpora`."""
-    manifest = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "tokenizers": tokenizers.save(folder),
-        "corpora": corpora,
-    }
-    (folder / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+    _write(folder, tokenizers=tokenizers.save(folder), corpora=corpora)
+
+
+def mark_unfinished(folder: Path, files: set[str]) -> None:
+    """While files are swapped: readers refuse the folder, and it still knows which are its own."""
+    _write(folder, unfinished=sorted(files))
 
 
 def describe_corpus(
@@ -111,13 +99,38 @@ def describe_corpus(
     }
 
 
-def listed_files(manifest: dict[str, Any]) -> set[str]:
-    """The names of all files that belong to the folder."""
+def owned_files(folder: Path) -> set[str]:
+    """The names of the files that make up the data folder, if it is one."""
+    if not (manifest := _read_manifest(folder)):
+        return set()
+    if "unfinished" in manifest:
+        return set(manifest["unfinished"])
     owners = list(manifest["tokenizers"].values())
     for corpus in manifest["corpora"]:
         for split in corpus["splits"].values():
             owners += split["streams"].values()
     return {MANIFEST_FILE, *(name for owner in owners for name in owner["files"].values())}
+
+
+def _read_manifest(folder: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        return None
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise NmtkitError(
+            f"{folder} has data format {version}, and this nmtkit reads up to {FORMAT_VERSION}. "
+            "Upgrade nmtkit."
+        )
+    return manifest
+
+
+def _write(folder: Path, **entries: Any) -> None:
+    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **entries}
+    with staged(folder / MANIFEST_FILE) as partial:
+        partial.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:

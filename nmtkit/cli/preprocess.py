@@ -1,0 +1,45 @@
+"""`nmtkit preprocess`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nmtkit.cli import options
+from nmtkit.config.preparation import CorpusConfig, VocabularyConfig
+from nmtkit.config.runtime import ThreadConfig
+
+
+@click.command()
+@options.settings("corpus", CorpusConfig)
+@click.option(
+    "--destdir", type=options.PATH, default="data-bin", show_default=True, help="Folder to write."
+)
+@click.option("--bpe", type=options.PATH, help="A model from train-bpe.  [default: learn one]")
+@options.settings("vocabulary", VocabularyConfig)
+@options.encoding
+@options.settings("runtime", ThreadConfig)
+@click.option("--json", "as_json", is_flag=True, help="Print a report as JSON.")
+def preprocess(destdir: Path, runtime: ThreadConfig, as_json: bool, **job: Any) -> None:
+    """Turn parallel text into a data folder for training.
+
+    Empty, over-long and mismatched training pairs are dropped. Validation and test text is
+    never filtered.
+    """
+    from nmtkit.preparation.preprocess import Preprocessor
+    from nmtkit.reports.progress import progress
+
+    report = Preprocessor(**job, cores=runtime.cores, progress=progress).run(destdir)
+    click.echo(f"Wrote {destdir}, with a vocabulary of {report['vocab_size']:,}:", err=True)
+    for name, split in report["splits"].items():
+        click.echo(f"  {name:5} {_describe(split)}", err=True)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+
+
+def _describe(split: dict[str, int]) -> str:
+    text = "{pairs:,} pairs, {source_tokens:,} source and {target_tokens:,} target tokens"
+    if split["source_unknown"] or split["target_unknown"]:
+        text += " ({source_unknown:,} and {target_unknown:,} unknown)"
+    return text.format_map(split)

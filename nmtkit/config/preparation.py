@@ -1,0 +1,74 @@
+"""How a vocabulary is learned, and how parallel text becomes a data folder."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from nmtkit.config.model import MAX_POSITIONS
+from nmtkit.config.schema import Settings, option
+from nmtkit.errors import NmtkitError
+
+MAX_SUBWORDS = 256
+MAX_CHARACTERS = 1024
+MAX_HOLDOUT = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularyConfig(Settings):
+    vocab_size: int | None = option(
+        None,
+        help="Pieces in the vocabulary.  [default: to suit the corpus]",
+        minimum=4,
+        maximum=10_000_000,
+    )
+    model_type: Literal["bpe", "unigram", "char", "word"] = option(
+        "bpe", help="Kind of piece. All but word spell unknown characters as bytes."
+    )
+    sample_mb: float = option(
+        50.0, help="Learn from a random sample of at most this many megabytes.", minimum=0.01
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusConfig(Settings):
+    source_lang: str = option(help="Source language, as in the files' names.", short="-s")
+    target_lang: str = option(help="Target language, as in the files' names.", short="-t")
+    trainpref: str = option(help="Training text: PREFIX of PREFIX.LANG[.gz], or a TSV file.")
+    validpref: str | None = option(None, help="Validation text.  [default: held out from training]")
+    testpref: str | None = option(None, help="Test text.")
+    holdout: int | None = option(
+        None,
+        help=f"Pairs to hold out without --validpref.  [default: 5%, at most {MAX_HOLDOUT}]",
+        minimum=0,
+    )
+    max_length: int | None = option(
+        None,
+        help="Drop training pairs with more tokens than this on a side.  "
+        f"[default: {MAX_SUBWORDS}; {MAX_CHARACTERS} for characters]",
+        minimum=1,
+        maximum=MAX_POSITIONS - 1,
+    )
+    max_ratio: float = option(
+        3.0,
+        help="Drop training pairs whose length ratio is this many times off the corpus's usual "
+        "one; inf keeps all.",
+        minimum=1,
+    )
+    tokenizer: Literal["none", "moses"] = option(
+        "none", help="Split off punctuation before subwords; translate undoes it."
+    )
+    truecase: bool = option(
+        False, help="Give a sentence's first word its usual case; translate undoes it."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for language in self.languages:
+            if not re.fullmatch(r"\w[\w.-]*", language):
+                raise NmtkitError(f"{language!r} is not a language code, such as en or pt-BR.")
+        if self.holdout and self.validpref:
+            raise NmtkitError("Give --validpref or --holdout, not both.")
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang

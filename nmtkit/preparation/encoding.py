@@ -1,0 +1,108 @@
+"""From blocks of sentence pairs to the streams of a split."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nmtkit.data.shards import Integers, TokenStreamWriter
+from nmtkit.preparation.filtering import LengthFilter, Verdict
+from nmtkit.preparation.parallel_text import Pair
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers, normalize
+
+SIDES = Tokenizers._fields
+
+
+class Sentences(NamedTuple):
+    """Token ids end to end, without end tokens."""
+
+    ids: Integers
+    lengths: Integers
+
+    @classmethod
+    def encode(cls, tokenizer: Tokenizer, lines: Sequence[str]) -> Self:
+        sentences = tokenizer.encode(lines)
+        lengths = np.fromiter(map(len, sentences), np.int32, len(sentences))
+        return cls(np.fromiter(chain.from_iterable(sentences), np.int32, lengths.sum()), lengths)
+
+    def select(self, chosen: np.ndarray) -> "Sentences":
+        return Sentences(self.ids[np.repeat(chosen, self.lengths)], self.lengths[chosen])
+
+
+class Block(NamedTuple):
+    source: Sentences
+    target: Sentences
+    verdicts: Integers
+
+
+@dataclass(frozen=True)
+class PairEncoder:
+    """What a worker does to a block. Without a filter, every pair is kept."""
+
+    tokenizers: Tokenizers
+    filter: LengthFilter | None = None
+    held_out_sources: frozenset[str] = frozenset()
+
+    def __call__(self, pairs: Sequence[Pair]) -> Block:
+        source = Sentences.encode(self.tokenizers.source, [pair[0] for pair in pairs])
+        target = Sentences.encode(self.tokenizers.target, [pair[1] for pair in pairs])
+        if self.filter is None:
+            return Block(source, target, np.full(len(pairs), Verdict.KEPT))
+        verdicts = self.filter.judge(source.lengths, target.lengths)
+        if self.held_out_sources:
+            held_out = [normalize(pair[0]) in self.held_out_sources for pair in pairs]
+            verdicts[held_out] = Verdict.HELD_OUT
+        return Block(source, target, verdicts)
+
+
+class SplitWriter:
+    """Writes the pairs that are kept, and counts what became of all."""
+
+    def __init__(self, folder: Path, name: str, tokenizers: Tokenizers) -> None:
+        self._folder, self._name, self._tokenizers = folder, name, tokenizers
+        self.streams: dict[str, dict[str, Any]] = {}
+        self.counts: Counter[Verdict] = Counter()
+        self.first_pair: dict[Verdict, int] = {}  # Counted from 1.
+        self.unknown_tokens = dict.fromkeys(SIDES, 0)
+
+    def write_tokens(self, blocks: Iterable[Block]) -> None:
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(
+                    TokenStreamWriter(self._folder, f"{self._name}.{side}", tokenizer.size)
+                )
+                for side, tokenizer in zip(SIDES, self._tokenizers, strict=True)
+            ]
+            for block in blocks:
+                self._count(block.verdicts)
+                for side, writer, tokenizer in zip(SIDES, writers, self._tokenizers, strict=True):
+                    ids, lengths = getattr(block, side).select(block.verdicts == Verdict.KEPT)
+                    writer.append(np.insert(ids, lengths.cumsum(), tokenizer.end_id), lengths + 1)
+                    self.unknown_tokens[side] += int((ids == tokenizer.unknown_id).sum())
+        self.streams = {side: w.description() for side, w in zip(SIDES, writers, strict=True)}
+
+    def write_text(self, pairs: Iterable[Pair]) -> None:
+        """Keep the lines beside their tokens, for scoring."""
+        for column, side in enumerate(SIDES):
+            name = self.streams[side]["files"]["text"] = f"{self._name}.{side}.txt"
+            with (self._folder / name).open("w", encoding="utf-8", newline="\n") as file:
+                file.writelines(f"{pair[column]}\n" for pair in pairs)
+
+    def report(self) -> dict[str, int]:
+        return {
+            "pairs": self.counts[Verdict.KEPT],
+            **{f"{side}_tokens": self.streams[side]["tokens"] for side in SIDES},
+            **{f"{side}_unknown": self.unknown_tokens[side] for side in SIDES},
+        }
+
+    def _count(self, verdicts: Integers) -> None:
+        before = self.counts.total()
+        found = np.unique(verdicts, return_index=True, return_counts=True)
+        for verdict, first, count in zip(*(array.tolist() for array in found), strict=True):
+            self.first_pair.setdefault(Verdict(verdict), before + first + 1)
+            self.counts[Verdict(verdict)] += count

@@ -1,0 +1,215 @@
+"""From parallel text to a data folder, in two passes: one to sample it and one to encode it."""
+
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nmtkit.config.preparation import MAX_HOLDOUT, CorpusConfig, VocabularyConfig
+from nmtkit.data.manifest import describe_corpus, write_manifest
+from nmtkit.errors import NmtkitError
+from nmtkit.preparation.destination import replacing
+from nmtkit.preparation.encoding import Block, PairEncoder, SplitWriter
+from nmtkit.preparation.filtering import LengthFilter, Verdict
+from nmtkit.preparation.parallel_text import Pair, ParallelText
+from nmtkit.preparation.sampling import Sample
+from nmtkit.preparation.vocabulary import learn_vocabulary
+from nmtkit.preparation.workers import Progress, in_blocks, map_blocks
+from nmtkit.text.moses import Moses, count_casings, usually_lowercase
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
+
+_PROBE_PAIRS = 2000
+_DROPS = (Verdict.EMPTY, Verdict.TOO_LONG, Verdict.MISMATCHED)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessor:
+    corpus: CorpusConfig
+    vocabulary: VocabularyConfig
+    bpe: Path | None
+    encoding: str
+    cores: int
+    progress: Progress
+
+    def run(self, destination: Path) -> dict[str, Any]:
+        """Write the data folder, and return a report."""
+        model = self._given_model()
+        train = self._find(self.corpus.trainpref)
+        prefixes = {"valid": self.corpus.validpref, "test": self.corpus.testpref}
+        evaluation = {name: self._read_whole(prefix) for name, prefix in prefixes.items() if prefix}
+        with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+            pairs = train.rereadable(Path(scratch))
+            sample = self._sample(pairs, str(train))
+            encoder, length_filter, held_out = self._plan(sample, model)
+            total = sample.rows_seen
+            del sample
+            writers = {"train": self._write(folder, "train", pairs, total, encoder)}
+            dropped = _report_drops(writers["train"], length_filter, str(train))
+            if held_out:
+                evaluation = {"valid": held_out} | evaluation
+            unfiltered = PairEncoder(encoder.tokenizers)
+            for name, split in evaluation.items():
+                writers[name] = self._write(folder, name, split, len(split), unfiltered)
+                writers[name].write_text(split)
+            streams = {name: writer.streams for name, writer in writers.items()}
+            corpora = [describe_corpus(*self.corpus.languages, streams)]
+            write_manifest(folder, encoder.tokenizers, corpora)
+        return {
+            "destdir": str(destination),
+            "vocab_size": encoder.tokenizers.target.size,
+            "pairs_read": total,
+            "held_out": writers["train"].counts[Verdict.HELD_OUT],
+            "dropped": dropped,
+            "splits": {name: writer.report() for name, writer in writers.items()},
+        }
+
+    def _given_model(self) -> bytes | None:
+        if self.bpe is None:
+            return None
+        if self.vocabulary.vocab_size or self.vocabulary.model_type != VocabularyConfig.model_type:
+            raise NmtkitError(
+                "--bpe gives the vocabulary. Leave out --vocab-size and --model-type."
+            )
+        return Tokenizer.from_file(self.bpe).model
+
+    def _find(self, prefix: str) -> ParallelText:
+        return ParallelText.find(prefix, self.corpus.languages, self.encoding)
+
+    def _read_whole(self, prefix: str) -> list[Pair]:
+        text = self._find(prefix)
+        if not (pairs := list(text)):
+            raise NmtkitError(f"There are no lines in {text}. Give other files, or none.")
+        return pairs
+
+    def _sample(self, pairs: Iterable[Pair], name: str) -> Sample:
+        sample = Sample(self.vocabulary.sample_mb, width=2)
+        with self.progress("Reading", None, "pairs") as advance:
+            for block in in_blocks(pairs):
+                sample.add(*zip(*block, strict=True))
+                advance(len(block))
+        if not any(map(all, zip(*sample.columns(), strict=True))):
+            raise NmtkitError(f"No pair in {name} has text on both sides. Check --trainpref.")
+        logger.info(f"Read {sample.rows_seen:,} pairs from {name}.")
+        return sample
+
+    def _plan(
+        self, sample: Sample, model: bytes | None
+    ) -> tuple[PairEncoder, LengthFilter, list[Pair]]:
+        """Settle from the sample how training pairs are encoded, filtered and held out."""
+        tokenizers = self._tokenizers(sample, model)
+        sources, targets = sample.columns()
+        wanted = self._holdout_size(sample.rows_seen)
+        order = np.random.default_rng(0).permutation(len(sources))[: _PROBE_PAIRS + 2 * wanted]
+        probe: list[Pair] = [(sources[index], targets[index]) for index in order]
+        source, target, _ = PairEncoder(tokenizers)(probe)
+        length_filter = LengthFilter.fit(
+            source.lengths, target.lengths, tokenizers.target, self.corpus
+        )
+        sound = length_filter.judge(source.lengths, target.lengths) == Verdict.KEPT
+        held_out = _hold_out((probe[index] for index in np.flatnonzero(sound)), sources, wanted)
+        if not self.corpus.validpref:
+            logger.info(
+                f"No --validpref: {len(held_out):,} training pairs are held out for validation."
+                if held_out
+                else "No --validpref and no pairs held out: training will not be validated."
+            )
+        held_out_sources = frozenset(pair[0] for pair in held_out)
+        return PairEncoder(tokenizers, length_filter, held_out_sources), length_filter, held_out
+
+    def _holdout_size(self, total: int) -> int:
+        if self.corpus.validpref:
+            return 0
+        return min(total // 20, MAX_HOLDOUT) if self.corpus.holdout is None else self.corpus.holdout
+
+    def _tokenizers(self, sample: Sample, model: bytes | None) -> Tokenizers:
+        steps, lines = [], []
+        for language, column in zip(self.corpus.languages, sample.columns(), strict=True):
+            moses, column = self._fit_moses(language, column, needs_text=model is None)
+            steps.append(moses)
+            lines += column
+        model = model or learn_vocabulary(lines, sample, self.vocabulary, self.cores, self.progress)
+        return Tokenizers(*(Tokenizer(model, moses) for moses in steps))
+
+    def _fit_moses(
+        self, language: str, lines: list[str], needs_text: bool
+    ) -> tuple[Moses | None, list[str]]:
+        """The steps before subwords, if any, and the lines after them."""
+        moses = None
+        tokenize = self.corpus.tokenizer == "moses"
+        if tokenize:
+            moses = Moses(language, tokenize)
+            if needs_text or self.corpus.truecase:
+                lines = self._apply(moses, lines, f"Tokenizing {language}")
+        if self.corpus.truecase:
+            casings: Counter[str] = Counter()
+            for counted in map_blocks(count_casings, lines, self.cores):
+                casings.update(counted)
+            words = usually_lowercase(casings)
+            moses = Moses(language, tokenize, words)
+            lines = self._apply(Moses(language, False, words), lines, f"Truecasing {language}")
+        return moses, lines
+
+    def _apply(self, moses: Moses, lines: list[str], label: str) -> list[str]:
+        changed: list[str] = []
+        with self.progress(label, len(lines), "lines") as advance:
+            for block in map_blocks(partial(_apply_to_block, moses), lines, self.cores):
+                changed += block
+                advance(len(block))
+        return changed
+
+    def _write(
+        self, folder: Path, split: str, pairs: Iterable[Pair], total: int, encoder: PairEncoder
+    ) -> SplitWriter:
+        writer = SplitWriter(
+            folder, f"{split}.{'-'.join(self.corpus.languages)}", encoder.tokenizers
+        )
+        with self.progress(f"Encoding {split}", total, "pairs") as advance:
+
+            def blocks() -> Iterator[Block]:
+                for block in map_blocks(encoder, pairs, self.cores):
+                    yield block
+                    advance(len(block.verdicts))
+
+            writer.write_tokens(blocks())
+        return writer
+
+
+def _apply_to_block(moses: Moses, lines: list[str]) -> list[str]:
+    return list(map(moses.apply, lines))
+
+
+def _hold_out(candidates: Iterable[Pair], sources: list[str], wanted: int) -> list[Pair]:
+    """Pairs with distinct sources. Their repeats leave training too, so those must be few."""
+    if not wanted:
+        return []
+    repeats = Counter(sources)
+    spare = min(max(wanted, len(sources) // 10), len(sources) // 2)
+    chosen: dict[str, Pair] = {}
+    for pair in candidates:
+        if len(chosen) < wanted and pair[0] not in chosen and repeats[pair[0]] <= spare:
+            chosen[pair[0]] = pair
+            spare -= repeats[pair[0]]
+    return list(chosen.values())
+
+
+def _report_drops(writer: SplitWriter, length_filter: LengthFilter, name: str) -> dict[str, int]:
+    for verdict in _DROPS:
+        if count := writer.counts[verdict]:
+            logger.info(
+                f"Dropped {count:,} training pair{'s' * (count > 1)} "
+                f"{length_filter.explain(verdict)}, first at pair {writer.first_pair[verdict]:,}."
+            )
+    if not writer.counts[Verdict.KEPT]:
+        raise NmtkitError(
+            f"No training pair is left of {name}. "
+            "Give one sentence a line, or raise --max-length or --max-ratio."
+        )
+    return {verdict.name.lower(): writer.counts[verdict] for verdict in _DROPS}

@@ -1,0 +1,83 @@
+"""Progress on stderr: a bar on a terminal, a plain line now and then in a log."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+LOG_INTERVAL_SECONDS = 30.0
+
+Advance = Callable[[int], None]
+
+logger = logging.getLogger(__name__)
+
+
+class _Count:
+    def __init__(self, total: int | None, unit: str, done: int) -> None:
+        self.total, self.unit, self.done = total, unit, done
+        self._done_before = done
+        self._started = time.monotonic()
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+
+    def __str__(self) -> str:
+        seconds = time.monotonic() - self._started
+        if self.done == self._done_before or not seconds:
+            return _clock(seconds)
+        rate = (self.done - self._done_before) / seconds
+        speed = f"{rate:,.{0 if rate >= 10 else 1}f}/s"
+        if self.total is None:
+            return f"{self.done:,} {self.unit}, {speed}"
+        left = _clock(max(self.total - self.done, 0) / rate)
+        return f"{self.done:,} of {self.total:,} {self.unit}, {speed}, {left} left"
+
+
+@contextmanager
+def progress(
+    label: str, total: int | None = None, unit: str = "lines", done: int = 0
+) -> Iterator[Advance]:
+    """Yield a function to call with each amount finished. `done` is what an earlier run did."""
+    count = _Count(total, unit, done)
+    with (_bar if sys.stderr.isatty() else _log)(label, count) as advance:
+        yield advance
+
+
+@contextmanager
+def _log(label: str, count: _Count) -> Iterator[Advance]:
+    last_line = time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal last_line
+        count.advance(amount)
+        if time.monotonic() - last_line >= LOG_INTERVAL_SECONDS:
+            last_line = time.monotonic()
+            logger.info("%s: %s", label, count)
+
+    yield advance
+
+
+@contextmanager
+def _bar(label: str, count: _Count) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    def draw() -> Table:
+        row = Table.grid(padding=(0, 1))
+        row.add_row(Text(label), ProgressBar(count.total, count.done, width=20), Text(str(count)))
+        return row
+
+    # Left to itself, rich would send the results on stdout to the bar's stream.
+    with Live(
+        console=Console(stderr=True), get_renderable=draw, transient=True, redirect_stdout=False
+    ):
+        yield count.advance
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
