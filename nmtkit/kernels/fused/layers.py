@@ -142,14 +142,13 @@ class FusedKernels:
         total, step = 0.0, _LOGIT_ROWS // len(inputs)
         for start in range(0, len(labels), step):
             span = slice(start, start + step)
-            some = inputs[:, span].contiguous()
+            some = inputs[:, span].flatten(0, 1)
             logits = some @ table.T
-            total += differentiate(
-                as_array(logits), labels[span], *objective or Objective(), powers
-            )
+            by_pass = as_array(logits).reshape(len(inputs), -1, len(table))
+            total += differentiate(by_pass, labels[span], *objective or Objective(), powers)
             if objective:
-                d_inputs[:, span] = logits @ table
-                d_table.addmm_(logits.flatten(0, 1).T, some.flatten(0, 1), beta=int(start > 0))
+                d_inputs[:, span] = (logits @ table).unflatten(0, (len(inputs), -1))
+                d_table.addmm_(logits.T, some, beta=int(start > 0))
         if objective:
             rows.add(as_array(d_table), self._output.gradient)
             x.gradient = as_array(d_inputs.flatten(0, 1))
