@@ -30,11 +30,11 @@ def train(
     """
     started = time.monotonic()  # The imports count against --max-time too.
     from nmtkit.reports.training import training_display
-    from nmtkit.training import loop
+    from nmtkit.training import run
 
     with training_display() as display:
-        interruption = loop.train(
-            loop.Request(data, choice, budget, recipe, options), display, started
+        interruption = run.train(
+            run.Request(data, choice, budget, recipe, options), display, started
         )
     if interruption:
         sys.exit(128 + interruption)

@@ -6,6 +6,8 @@ from typing import Any
 
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
+from nmtkit.training.progress import Progress
+from nmtkit.training.updates import Outcome
 
 Entry = dict[str, Any]
 
@@ -17,13 +19,34 @@ def read_entries(path: Path) -> list[Entry]:
 
 
 class Journal:
-    def __init__(self, path: Path, updates: int, tensorboard_folder: Path | None) -> None:
-        """Go on after `updates`. Later entries describe training that is about to be redone."""
-        self.path = path
+    def __init__(self, path: Path, progress: Progress, tensorboard_folder: Path | None) -> None:
+        """Go on from `progress`. Later entries describe training that is about to be redone."""
+        self.path, self.time, updates = path, progress.seconds, progress.updates
+        self.outcomes: list[Outcome] = []
         self.board = _board(tensorboard_folder, updates) if tensorboard_folder else None
         self.earlier = [entry for entry in read_entries(path) if entry["update"] <= updates]
         with staged(path) as partial:
             partial.write_text("".join(json.dumps(entry) + "\n" for entry in self.earlier))
+
+    def count(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+
+    def summary(self, progress: Progress) -> Entry:
+        """An entry for the updates counted since the last one."""
+        outcomes, seconds = self.outcomes, progress.seconds - self.time
+        self.outcomes, self.time = [], progress.seconds
+        applied = [outcome for outcome in outcomes if outcome.gradient_norm is not None]
+        tokens = sum(outcome.tokens for outcome in applied)
+        return {
+            "update": progress.updates,
+            "epoch": round(progress.epochs, 3),
+            "seconds": round(progress.seconds, 1),
+            "loss": round(sum(each.loss for each in applied) / tokens, 4) if applied else None,
+            "lr": float(f"{outcomes[-1].rate:.4g}"),
+            "gradient_norm": round(applied[-1].gradient_norm or 0, 4) if applied else None,
+            "skipped": len(outcomes) - len(applied),
+            "tokens_per_second": round(sum(each.tokens for each in outcomes) / seconds, 1),
+        }
 
     def add(self, entry: Entry) -> None:
         try:

@@ -1,5 +1,6 @@
 """Where a run stands: all that the loop needs, beside the learner, to go on exactly."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -45,19 +46,16 @@ class Progress:
     finished: bool = False
     validation_lines: int = 0  # Fixed by the first validation, so that scores compare.
     validated_at: int = 0
-    record: Score | None = None  # The lowest loss and the highest BLEU so far.
+    peak: Score | None = None  # The lowest loss and the highest BLEU so far.
     stale_validations: int = 0
     best: Score | None = None
 
     def note(self, score: Score) -> None:
         """Take in a validation."""
-        record = self.record or score
-        gained = score.loss < record.loss - LOSS_GAIN or score.bleu > record.bleu + BLEU_GAIN
-        if gained or not self.record:
+        peak = self.peak or Score(0, math.inf, 0)
+        if score.loss < peak.loss - LOSS_GAIN or score.bleu > peak.bleu + BLEU_GAIN:
             self.stale_validations = 0
-            self.record = Score(
-                score.update, min(score.loss, record.loss), max(score.bleu, record.bleu)
-            )
+            self.peak = Score(score.update, min(score.loss, peak.loss), max(score.bleu, peak.bleu))
         else:
             self.stale_validations += 1
         self.validated_at = score.update
@@ -67,12 +65,14 @@ class Progress:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
         """The inverse of `vars` after JSON, which turns tuples into lists."""
-        kinds = {"position": Position, "record": Score, "best": Score}
-        tuples = {name: kind(*values[name]) for name, kind in kinds.items() if values[name]}
+        kinds = {"position": Position, "peak": Score, "best": Score}
+        tuples: dict[str, Any] = {
+            name: kind(*values[name]) for name, kind in kinds.items() if values[name]
+        }
         return cls(**values | tuples)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
     """What a checkpoint knows of its run."""
 
@@ -80,9 +80,13 @@ class Record:
     fine_tuned_from: str | None
     budget: Budget
     progress: Progress = field(default_factory=Progress)
-    recent: tuple[str, ...] = ()  # The latest checkpoints, oldest first, ending with this one.
+    recent: list[str] = field(default_factory=list)  # Checkpoints, ending with this one.
     best: str | None = None
     before_decay: str | None = None
+
+    @property
+    def needed(self) -> set[str]:
+        return {name for name in (*self.recent, self.best, self.before_decay) if name}
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION} | asdict(self)
@@ -96,4 +100,4 @@ class Record:
             )
         values["budget"] = Budget.from_mapping(values["budget"])
         values["progress"] = Progress.from_json(values["progress"])
-        return cls(**values | {"recent": tuple(values["recent"])})
+        return cls(**values)

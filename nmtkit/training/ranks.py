@@ -1,6 +1,7 @@
 """The processes of a run under torchrun. A run alone is one rank, with nothing to exchange."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,7 @@ from torch import Tensor, distributed
 
 from nmtkit.config.training import TrainingConfig
 from nmtkit.errors import NmtkitError
-
-try:
-    from nmtkit.kernels.selection import resolve_device
-except ImportError:
-    resolve_device = lambda name: "cpu"  # noqa: E731
+from nmtkit.kernels.selection import resolve_device
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,8 @@ def joined(config: TrainingConfig) -> Iterator[Ranks]:
             "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl",
             timeout=timedelta(seconds=config.rank_timeout),
         )
+    if distributed.get_rank():
+        logging.getLogger("nmtkit").setLevel(logging.WARNING)  # The first rank speaks for all.
     try:
         yield Ranks(distributed.get_rank(), count, device, threads)
     finally:

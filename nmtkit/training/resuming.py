@@ -56,4 +56,4 @@ def _before_decay(folder: RunFolder, last: Record) -> Record:
     progress.falling = progress.finished = False
     progress.wind_down, progress.stale_validations = None, 0
     progress.best, progress.validation_lines = last.progress.best, last.progress.validation_lines
-    return replace(last, progress=progress, recent=(name,))
+    return replace(last, progress=progress, recent=[name])

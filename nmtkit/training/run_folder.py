@@ -5,15 +5,13 @@ derived from it, so a run that is killed between any two steps is whole.
 """
 
 import fcntl
-import hashlib
 import json
 import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -24,6 +22,7 @@ from nmtkit.checkpoint import Checkpoint
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
 from nmtkit.training.progress import Record
+from nmtkit.training.sealed import CHECKSUM_FILE, remove_if_untouched, seal, verified_files
 
 notices = logging.getLogger(__name__)
 
@@ -32,7 +31,6 @@ METRICS_FILE = "metrics.jsonl"
 CURVES_FILE = "learning-curves.png"
 RECORD_FILE = "training.json"
 LEARNER_FILE = "training.safetensors"
-CHECKSUM_FILE = "SHA256SUMS"
 LINKS = ("best", "last", "before-decay", "average")
 CHECKPOINT_NAME = r"checkpoint-(\d+)"
 AVERAGE_NAME = r"average-\d+-to-\d+"
@@ -75,18 +73,13 @@ class RunFolder:
         record = self.record(name)
         if name != names[0]:
             notices.info(f"Falling back to {name}, of update {record.progress.updates:,}.")
-        whole = {
-            name,
-            *filter(self._is_whole, {*record.recent, record.best, record.before_decay} - {name}),
-        }
+        whole = {name, *filter(self._is_whole, sorted(record.needed - {name}))}
+        record.recent = [each for each in record.recent if each in whole]
         if record.best not in whole:
-            record.progress.best = None
-        return replace(
-            record,
-            recent=tuple(each for each in record.recent if each in whole),
-            best=record.best if record.best in whole else None,
-            before_decay=record.before_decay if record.before_decay in whole else None,
-        )
+            record.best = record.progress.best = None
+        if record.before_decay not in whole:
+            record.before_decay = None
+        return record
 
     def next_name(self) -> str:
         """Numbers count saves, not updates, since a run may pass the same update twice."""
@@ -98,11 +91,11 @@ class RunFolder:
             model.save(folder)
             save_file(learner_state, folder / LEARNER_FILE)
             (folder / RECORD_FILE).write_text(json.dumps(record.to_json(), indent=2) + "\n")
+            shutil.copymode(folder / RECORD_FILE, folder / LEARNER_FILE)  # safetensors sets 0600.
         self.link_to(record)
-        needed = {*record.recent, record.best, record.before_decay}
         for folder in self._checkpoints():
-            if folder.name not in needed:
-                _remove(folder)
+            if folder.name not in record.needed:
+                remove_if_untouched(folder, self._passing_name(folder.name))
 
     def save_average(self, names: Sequence[str]) -> Checkpoint:
         """The mean of these checkpoints' weights, which the link `average` then names."""
@@ -114,10 +107,10 @@ class RunFolder:
         if not (self.path / name).exists():
             with self._writing(name) as folder:
                 model.save(folder)
-        self.link("average", name)
+        self._link("average", name)
         for folder in self._matching(AVERAGE_NAME):
             if folder.name != name:
-                _remove(folder)
+                remove_if_untouched(folder, self._passing_name(folder.name))
         return model
 
     @contextmanager
@@ -126,8 +119,7 @@ class RunFolder:
         try:
             with staged(self.path / name) as folder:
                 yield folder
-                lines = [f"{_checksum(file)}  {file.name}\n" for file in sorted(folder.iterdir())]
-                (folder / CHECKSUM_FILE).write_text("".join(lines))
+                seal(folder)
         except (OSError, SafetensorError) as error:
             raise NmtkitError(
                 f"{self.path / name} could not be written ({error}). Earlier checkpoints are "
@@ -144,16 +136,16 @@ class RunFolder:
         return load_file(self.path / name / LEARNER_FILE)
 
     def link_to(self, record: Record) -> None:
-        self.link("last", record.recent[-1])
-        self.link("best", record.best or record.recent[-1])
-        self.link("before-decay", record.before_decay)
+        self._link("last", record.recent[-1])
+        self._link("best", record.best or record.recent[-1])
+        self._link("before-decay", record.before_decay)
 
-    def link(self, name: str, target: str | None) -> None:
+    def _link(self, name: str, target: str | None) -> None:
         link = self.path / name
         if target is None:
             link.unlink(missing_ok=True)
         elif not (link.is_symlink() and link.readlink() == Path(target)):
-            partial = self.path / f".partial-{os.getpid()}-{name}"
+            partial = self._passing_name(name)
             partial.symlink_to(target)
             partial.replace(link)
 
@@ -170,48 +162,27 @@ class RunFolder:
         return [path for path in self.path.iterdir() if re.fullmatch(pattern, path.name)]
 
     def _checkpoints(self) -> list[Path]:
-        """Oldest first. A folder that only holds what a user put there no longer counts."""
-        folders = sorted(self._matching(CHECKPOINT_NAME), key=_number)
-        return [
-            each
-            for each in folders
-            if any((each / name).exists() for name in (CHECKSUM_FILE, RECORD_FILE))
-        ]
+        """Oldest first."""
+        return sorted(filter(_is_own, self._matching(CHECKPOINT_NAME)), key=_number)
 
-    def _is_whole(self, name: str | None) -> bool:
-        if name is None:
-            return False
-        folder = self.path / name
-        with suppress(OSError, ValueError):
-            listed = _listed(folder)
-            if LEARNER_FILE in listed and all(
-                _checksum(folder / file) == listed[file] for file in listed
-            ):
-                return True
-        notices.info(f"{folder} is damaged or missing, and will not be used.")
-        return False
+    def _is_whole(self, name: str) -> bool:
+        whole = {RECORD_FILE, LEARNER_FILE} <= verified_files(self.path / name)
+        if not whole:
+            notices.info(f"{self.path / name} is damaged or missing, and will not be used.")
+        return whole
+
+    def _passing_name(self, name: str) -> Path:
+        """Like those of `staged`: what a killed run leaves under it, the next one clears away."""
+        return self.path / f".partial-{os.getpid()}-{name}"
 
 
 def _number(folder: Path) -> int:
     return int(folder.name.partition("-")[2])
 
 
-def _checksum(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _listed(folder: Path) -> dict[str, str]:
-    lines = (folder / CHECKSUM_FILE).read_text(encoding="ascii", errors="replace").splitlines()
-    return {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
-
-
-def _remove(folder: Path) -> None:
-    """Delete the files that a checkpoint lists. Any others are a user's, and keep the folder."""
-    with suppress(OSError):
-        listed = _listed(folder)
-        for file in list(folder.iterdir()):
-            if file.name in listed:
-                file.unlink()
-        (folder / CHECKSUM_FILE).unlink()
-        folder.rmdir()
+def _is_own(folder: Path) -> bool:
+    """Not a user's copy of another checkpoint, nor another program's folder."""
+    try:
+        return json.loads((folder / RECORD_FILE).read_bytes())["recent"][-1] == folder.name
+    except (OSError, LookupError, ValueError):
+        return (folder / CHECKSUM_FILE).exists()

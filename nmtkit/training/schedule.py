@@ -26,6 +26,7 @@ EXIT_SECONDS = 1.5
 class Schedule:
     budget: Budget
     config: TrainingConfig
+    swapping_share: float = 0
 
     def spent(self, progress: Progress) -> float:
         """The share of the budget that is used: 1 or more at the end, always 0 with no limit."""
@@ -55,6 +56,9 @@ class Schedule:
             first, last = progress.wind_down
             share *= (last - progress.updates) / (last - first)
         return max(0, share)
+
+    def both_directions(self, progress: Progress) -> bool:
+        return self.budget.limited and self.spent(progress) < self.swapping_share
 
     def wind_down(self, progress: Progress) -> tuple[int, int] | None:
         """The span of a closing decay, if patience has just run out."""

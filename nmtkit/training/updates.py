@@ -17,6 +17,7 @@ from nmtkit.training.task import Task
 notices = logging.getLogger(__name__)
 
 MOST_SKIPPED_IN_A_ROW = 10
+TRIAL_BATCHES = 3
 
 
 class Outcome(NamedTuple):
@@ -48,6 +49,16 @@ class Updater:
         self._watch(norm, progress.updates)
         return Outcome(int(tokens), loss, rate_share * self.learner.peak_rate, norm)
 
+    def check_weights(self, progress: Progress) -> None:
+        """Weights that have just overflowed must not be saved as the place to go on from."""
+        for batch in self.batches.pool(*progress.position[:2])[:TRIAL_BATCHES]:
+            self._accumulate([(batch, 0)], progress.epochs)
+            finite = self.learner.gradient.norm().isfinite().item()
+            self.learner.discard()
+            if finite:
+                return
+        raise diverged("gradients were not finite", progress.updates)
+
     def _draw(self, progress: Progress, both_directions: bool) -> list[tuple[Batch, int]]:
         """This rank's batches with their seeds, neither of which depends on who takes them."""
         drawn = []
@@ -60,13 +71,18 @@ class Updater:
 
     def _accumulate(self, own: list[tuple[Batch, int]], epochs: float) -> tuple[int, float] | None:
         """The tokens and their summed loss, or None if memory ran out."""
-        tokens, loss = 0, 0.0
+        tokens, loss, gradient = 0, 0.0, self.learner.gradient
         try:
             for batch, seed in own:
+                # Whole gradients are added, as between ranks, so that both ways round alike.
+                if (earlier := gradient.clone() if tokens else None) is not None:
+                    self.learner.discard()
                 for index, part in enumerate(batch.parts(self.parts)):
                     example = self.task.example(part)
                     loss += self.learner.accumulate(*example, seed + index, epochs)
                     tokens += len(example.labels)
+                if earlier is not None:
+                    gradient += earlier
         except (MemoryError, RuntimeError) as error:
             # torch's CPU allocator raises a plain RuntimeError.
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
@@ -84,11 +100,11 @@ class Updater:
             )
         self.learner.discard()
         self.parts *= 2
-        notices.info(f"Out of memory: from now on each batch is computed in {self.parts} parts.")
+        notices.warning(f"Out of memory: from now on each batch is computed in {self.parts} parts.")
 
     def _watch(self, norm: float | None, update: int) -> None:
         self.skipped_in_a_row = 0 if norm is not None else self.skipped_in_a_row + 1
-        if self.skipped_in_a_row == 1 and self.ranks.leads:
+        if self.skipped_in_a_row == 1:
             notices.info(f"Update {update:,} is skipped, because its gradient is not finite.")
         if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise diverged(f"{self.skipped_in_a_row} gradients in a row were not finite", update)

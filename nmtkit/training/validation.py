@@ -16,6 +16,8 @@ from nmtkit.training.task import Task
 
 notices = logging.getLogger(__name__)
 
+# In tokens. Translating one much longer line would take longer than all the others together.
+LONGEST_PAIR = 512
 FEWEST_LINES = 32
 MOST_LINES = 3003  # A whole news test set.
 # One validation gets as many target tokens as training gets through in this share of --max-time.
@@ -23,21 +25,21 @@ TOKEN_SHARE = 0.005
 
 
 class Validation:
-    def __init__(self, task: Task, ranks: Ranks, max_tokens: int) -> None:
-        self.task, self.ranks, self.max_tokens = task, ranks, max_tokens
+    def __init__(self, task: Task, ranks: Ranks) -> None:
+        self.task, self.ranks = task, ranks
         self.split = task.corpus.splits["valid"]
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
-        self.usable = np.flatnonzero(lengths <= task.max_length)
+        self.usable = np.flatnonzero(lengths <= LONGEST_PAIR)
         if left_out := len(self.split) - len(self.usable):
             notices.info(
                 f"Validation leaves out {left_out:,} of {len(self.split):,} pairs, which are "
-                f"longer than the {task.max_length:,} tokens that a model takes."
+                f"longer than {LONGEST_PAIR:,} tokens."
             )
 
     @classmethod
-    def of(cls, task: Task, ranks: Ranks, max_tokens: int) -> Self | None:
+    def of(cls, task: Task, ranks: Ranks) -> Self | None:
         """None if the data has no pairs to validate on."""
-        validation = cls(task, ranks, max_tokens) if "valid" in task.corpus.splits else None
+        validation = cls(task, ranks) if "valid" in task.corpus.splits else None
         return validation if validation and len(validation.usable) else None
 
     def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
@@ -50,10 +52,10 @@ class Validation:
             notices.info(f"To save time, validation uses {lines:,} of {len(self.usable):,} pairs.")
         return min(lines, len(self.usable))
 
-    def loss(self, learner: Learner, lines: int) -> float:
+    def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
         """In nats a token."""
         pairs = Batch(self.split.source, self.split.target, self._chosen(lines))
-        batches = cut(pairs, self.max_tokens, self.task.max_length)
+        batches = cut(pairs, max_tokens, LONGEST_PAIR)
         total = sum(learner.loss(*self.task.example(batch)) for batch in batches)
         return total / int(self.split.target.lengths[pairs.indices].sum())
 
@@ -70,8 +72,6 @@ class Validation:
             model,
             beam=1,
             raw=True,
-            exact=True,
-            precision="fp32",
             device=self.ranks.device,
             threads=self.ranks.threads,
         )

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from nmtkit.data import batches as batching
+from nmtkit.data.batches import Batches, Position
+from nmtkit.data.manifest import DataFolder
+
+
+@pytest.fixture
+def split(data_folder, monkeypatch):
+    monkeypatch.setattr(batching, "POOL_PAIRS", 300)
+    monkeypatch.setattr(batching, "STRIPES", 16)
+    return DataFolder.open(data_folder).corpora[0].splits["train"]
+
+
+def pairs_of(batch):
+    return [(tuple(batch.source[index]), tuple(batch.target[index])) for index in batch.indices]
+
+
+def epoch_from(batches, position):
+    """Each batch's position and pairs up to the end of the epoch, and the position after it."""
+    taken = []
+    while True:
+        batch, following, epochs = batches.take(position)
+        taken.append((position, pairs_of(batch)))
+        position = following
+        if epochs.is_integer():
+            return taken, position
+
+
+@pytest.mark.parametrize(("max_tokens", "max_length"), [(200, 999), (10, 999), (10**6, 15)])
+def test_an_epoch_has_each_pair_once_in_batches_that_fit(split, max_tokens, max_length):
+    taken, _ = epoch_from(Batches(split, max_tokens, max_length, seed=1), Position())
+    everything = pairs_of(batching.Batch(split.source, split.target, np.arange(len(split))))
+    fitting = [pair for pair in everything if max(map(len, pair)) <= max_length]
+    assert sorted(pair for _, pairs in taken for pair in pairs) == sorted(fitting)
+    for _, pairs in taken:
+        padded = len(pairs) * max(len(side) for pair in pairs for side in pair)
+        assert padded <= max_tokens or len(pairs) == 1
+
+
+def test_batches_are_nearly_full(split):
+    taken, _ = epoch_from(Batches(split, 200, 999, seed=1), Position())
+    assert sum(max(map(len, pair)) for _, pairs in taken for pair in pairs) > 0.85 * 200 * len(
+        taken
+    )
+
+
+def test_a_batch_depends_only_on_seed_and_position(split):
+    batches = Batches(split, 200, 999, seed=1)
+    first, end = epoch_from(batches, Position())
+    second, _ = epoch_from(batches, end)
+    for position, pairs in (first + second)[::-7]:
+        assert pairs_of(Batches(split, 200, 999, seed=1).take(position)[0]) == pairs
+    assert first[0][1] != second[0][1]
+    assert first[0][1] != pairs_of(Batches(split, 200, 999, seed=2).take(Position())[0])

@@ -1,0 +1,73 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from nmtkit.checkpoint import Checkpoint
+
+
+def test_what_a_run_leaves(unbroken):
+    assert [unbroken.update_of(name) for name in ("last", "best")] == [60, 60]
+    assert (unbroken.path / "learning-curves.png").read_bytes().startswith(b"\x89PNG")
+    assert all(entry["tokens_per_second"] > 0 for entry in unbroken.entries())
+    modes = {file.stat().st_mode for file in (unbroken.path / "last").iterdir()}
+    assert len(modes) == 1
+
+
+def test_old_checkpoints_go_and_the_average_is_of_the_last(run):
+    run.train("--max-update", 12, "--save-interval-updates", 1, "--average-checkpoints", 3)
+    kept = sorted(run.path.glob("checkpoint-*"))
+    assert [run.update_of(folder) for folder in kept] == [5, 10, 11, 12]
+    assert run.update_of("before-decay") == 5
+    parts = [Checkpoint.load(folder).weights for folder in kept[1:]]
+    for name, values in Checkpoint.load(run.path / "average").weights.items():
+        np.testing.assert_allclose(values, np.mean([part[name] for part in parts], 0), atol=1e-6)
+
+    run.train("--max-update", 12, "--average-checkpoints", 2)
+    assert [folder.name for folder in run.path.glob("average-*")] == ["average-0011-to-0012"]
+
+
+def test_files_of_others_are_never_deleted(run, unbroken):
+    shutil.copytree(unbroken.path, run.path, symlinks=True)
+    shutil.copytree(run.path / "before-decay", run.path / "checkpoint-0100")
+    (run.path / "checkpoint-500").mkdir()
+    for name in ("notes.txt", ".partial-1-hyp.de", "checkpoint-500/model.bin", "last/hyp.de"):
+        (run.path / name).write_text("mine")
+    theirs = [
+        *(run.path / "last").resolve().iterdir(),
+        *run.path.glob("checkpoint-0100/*"),
+        *(
+            run.path / name
+            for name in ("notes.txt", ".partial-1-hyp.de", "checkpoint-500/model.bin")
+        ),
+    ]
+    assert "The budget has grown" in run.train("--max-update", 70, "--save-interval-updates", 9)
+    assert all(path.exists() for path in theirs)
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "best", "checkpoint-500"])
+def test_a_name_that_another_program_took_is_refused(run, name):
+    run.path.mkdir()
+    (run.path / name).write_text("mine")
+    assert f"{name} was not made by" in run.train("--max-update", 1, fails=True)
+    assert [path.read_text() for path in run.path.iterdir()] == ["mine"]
+
+
+def test_a_newer_format_is_refused(run, unbroken):
+    from nmtkit.training.sealed import seal
+
+    shutil.copytree(unbroken.path, run.path, symlinks=True)
+    file = run.path / "last" / "training.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
+    (file.parent / "SHA256SUMS").unlink()
+    seal(file.parent)
+    assert "Upgrade nmtkit" in run.train(fails=True)
+
+
+def test_tensorboard_gets_the_same_figures(run, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run.train("--max-update", 4, "--tensorboard-logdir", tmp_path)
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(run.column("loss"))
