@@ -17,6 +17,7 @@ from torch import Tensor
 from nmtkit.config.model import TransformerConfig
 from nmtkit.config.recipe import RecipeConfig
 from nmtkit.kernels.fused.layers import FusedKernels
+from nmtkit.kernels.fused.storage import prepare_heap
 from nmtkit.kernels.interface import Floats, Ints, Kernels, Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Trainable
@@ -102,6 +103,7 @@ class Learner:
     ) -> None:
         """Empty `weights` start a new model, drawn from `seed`; others are fine-tuned."""
         torch.set_num_threads(threads)
+        prepare_heap()
         self.recipe, self.peak_rate = recipe, recipe.peak_rate(config.width, bool(weights))
         self.precision = _fast_precision(device) if recipe.precision == "auto" else recipe.precision
         start = Weights(dict(weights), seed)
@@ -200,3 +202,4 @@ def _prepare_thread(threads: int) -> None:
     torch.get_num_threads()  # A thread's first call takes the global count, over any set before.
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Vanishing probabilities would slow some processors.
+    prepare_heap()

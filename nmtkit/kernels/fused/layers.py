@@ -17,7 +17,6 @@ from nmtkit.kernels.fused.storage import (
     as_array,
     as_tensor,
     empty,
-    keep_freed_memory,
     multiply,
 )
 from nmtkit.kernels.interface import (
@@ -83,7 +82,6 @@ class FusedKernels:
     """The kernels that teacher forcing uses, for the models that `covers` accepts."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
-        keep_freed_memory()
         self._parameters = parameters
         self.dtype = next(iter(parameters.values())).working.dtype
         self.tape: list[Callable[[], None]] = []
