@@ -78,10 +78,10 @@ class Batches:
         shifts = np.random.default_rng([self.seed, epoch]).integers(count, size=STRIPES)
         runs = np.arange(STRIPES) * count + (shifts + pool) % count
         starts, stops = (np.stack([runs, runs + 1]) * len(self.split)) // (STRIPES * count)
-        source, target = self.split.source, self.split.target
-        random = np.random.default_rng([self.seed, epoch, pool, 1])
-        pairs = Batch(
-            source, target, random.permutation(np.concatenate(list(map(np.arange, starts, stops))))
+        source, target = (
+            stream.excerpt(starts, stops) for stream in (self.split.source, self.split.target)
         )
+        random = np.random.default_rng([self.seed, epoch, pool, 1])
+        pairs = Batch(source, target, random.permutation(len(source)))
         batches = cut(pairs, self.max_tokens, self.max_length)
         return [batches[index] for index in random.permutation(len(batches))]

@@ -83,7 +83,9 @@ class LiveDisplay(PlainDisplay):
         self.status: Status | None = None
         self.figures: RenderableType = Text()
         self.rows = 0
-        self.live = Live(self, console=console, refresh_per_second=2, transient=True)
+        self.live = Live(
+            self, console=console, refresh_per_second=2, transient=True, redirect_stdout=False
+        )
 
     def show(self, status: Status) -> None:
         self.status = status

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,7 +82,10 @@ def _contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        cause = re.sub(r"^\[.*?\] ", "", str(error)).partition("\n")[
+            0
+        ]  # Without gloo's source line.
         raise NmtkitError(
             "Another rank has stopped or does not answer. Start the same command again to go on "
-            f"from the last checkpoint. ({str(error).splitlines()[0]})"
+            f"from the last checkpoint. ({cause})"
         ) from error

@@ -127,6 +127,6 @@ def _introduction(updater: Updater) -> str:
         place += f", {ranks.threads} threads"
     return (
         f"Training {corpus.source_lang}-{corpus.target_lang} on {len(corpus.splits['train']):,} "
-        f"pairs: {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.width}, "
-        f"{len(learner.gradient) / 1e6:.1f}M parameters ({place})."
+        f"pairs ({place}).\nThe model has {shape.encoder_layers}+{shape.decoder_layers} layers of "
+        f"width {shape.width} and {len(learner.gradient) / 1e6:.1f}M parameters."
     )

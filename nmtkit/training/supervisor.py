@@ -18,7 +18,7 @@ from nmtkit.training.validation import Validation
 
 notices = logging.getLogger(__name__)
 
-ENTRY_SECONDS = 30
+ENTRY_SECONDS = 10
 DRAWING_SECONDS = 600
 
 
