@@ -45,7 +45,7 @@ class Trainable(Protocol):
         """Prepare for a forward pass, whose masks depend on `seed` alone."""
 
     def loss(self, states: Array, labels: Ints, objective: Objective | None) -> float:
-        """The labels' negative log-likelihood under the head, summed over labels and passes.
+        """The labels' negative log-likelihood under the head: their sum, as the passes' mean.
 
         With an `objective`, its gradient is added to the parameters'.
         """
@@ -103,5 +103,5 @@ class AutogradKernels(TorchKernels):
             if objective.agreement:
                 others = log_probs.detach().exp().flip(0)
                 smoothed = smoothed - objective.agreement * (others * log_probs).sum(-1)
-            (smoothed * counted).sum().backward()
-        return (losses.detach() * counted).sum()
+            (smoothed.mean(0) * counted).sum().backward()
+        return (losses.detach().mean(0) * counted).sum()

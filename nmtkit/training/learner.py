@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -80,12 +80,11 @@ class Worker:
         self.model = Transformer(config, Weights(arrays), cast(Kernels, self.kernels))
 
     def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
-        passes = objective.passes if objective else 1
-        sources, decoder_inputs, labels = pairs.for_passes(passes)
+        sources, decoder_inputs, labels = pairs.for_passes(objective.passes if objective else 1)
         self.kernels.begin(dropout, seed)
         with torch.set_grad_enabled(objective is not None):
             states = self.model.teacher_force(sources, decoder_inputs)
-            return self.kernels.loss(states, labels, objective) / passes
+            return self.kernels.loss(states, labels, objective)
 
 
 class Learner:
@@ -105,7 +104,7 @@ class Learner:
         torch.set_num_threads(threads)
         prepare_heap()
         self.recipe, self.peak_rate = recipe, recipe.peak_rate(config.width, bool(weights))
-        self.precision = _fast_precision(device) if recipe.precision == "auto" else recipe.precision
+        self.precision = fast_precision(device) if recipe.precision == "auto" else recipe.precision
         start = Weights(dict(weights), seed)
         Transformer(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
@@ -186,7 +185,7 @@ class Learner:
         return [future.result() for future in futures]
 
 
-def _fast_precision(device: str) -> str:
+def fast_precision(device: str) -> str:
     if device != "cpu":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
     # oneDNN's answer heeds ONEDNN_MAX_CPU_ISA, but is also yes where it only emulates bfloat16.

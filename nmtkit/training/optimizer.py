@@ -15,7 +15,14 @@ MOMENTUM = 0.95
 ADAM_BETAS = 0.9, 0.98
 # The root mean square of a Muon step, in learning rates; Adam's steps are of about this size.
 MUON_STEP = 0.35
-NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5
+# Coefficients of x, x**3 and x**5. Each polynomial is the closest to 1 over the range that the one
+# before leaves, and together they take [0.003, 1] into [0.76, 1.26].
+NEWTON_SCHULZ = [
+    (7.385, -20.178, 14.213),
+    (4.076, -3.391, 0.728),
+    (3.671, -2.927, 0.620),
+    (2.527, -1.809, 0.409),
+]
 ADAM_DECAY = 1.0
 # A CPU updates this many weights at a time, which keeps them in a core's cache.
 _CPU_PIECE = 2**18

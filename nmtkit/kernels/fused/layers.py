@@ -42,7 +42,7 @@ class Arrays(NamedTuple):
 
 
 class Hidden:
-    """An activation in the type of products. It has one reader, which fills or sets the gradient."""
+    """An activation in the type of products. Its one reader fills or sets the gradient."""
 
     def __init__(self, values: Matrix) -> None:
         self.values = values

@@ -20,8 +20,8 @@ from nmtkit.kernels.trainable import IGNORED
 
 
 @inline
-def _exponentiate(logits: Matrix, out: Floats) -> float:
-    """Fill `out` with exp(logits - their maximum); return the sum."""
+def _exponentiate(logits: Matrix, label: int, out: Floats) -> tuple[float, float]:
+    """Fill `out` with exp(logits - their maximum); return the sum, and the label's loss."""
     size = len(logits)
     peaks, totals = splat(-np.inf), splat(0)
     for start in range(0, size, LANES):
@@ -30,11 +30,13 @@ def _exponentiate(logits: Matrix, out: Floats) -> float:
         peaks = maximum(peaks, read(logits, at))
     out[size:] = -np.inf
     peak = max_lanes(peaks)
+    shortfall = peak - out[label]
     for at in range(0, size, LANES):
         power = exp(load(out, at) - peak)
         store(out, at, power)
         totals += power
-    return sum_lanes(totals)
+    total = sum_lanes(totals)
+    return total, shortfall + np.log(total)
 
 
 @kernel
@@ -53,15 +55,16 @@ def differentiate(
             logits[:, row] = 0
             continue
         for this in range(passes):
-            totals[this] = _exponentiate(logits[this, row], powers[this])
-            loss -= np.log(powers[this, label] / np.float64(totals[this]))
+            totals[this], row_loss = _exponentiate(logits[this, row], label, powers[this])
+            loss += row_loss
             # Taken from both passes, the label cancels in their difference.
             powers[this, label] -= (1 - smoothing) * totals[this]
         for this in range(passes):
             other = passes - 1 - this
-            own_share, other_share = (1 + agreement) / totals[this], -agreement / totals[other]
+            own_share = (1 + agreement) / totals[this] / passes
+            other_share = -agreement / totals[other] / passes
             for start in range(0, size, LANES):
                 at = min(start, size - LANES)
-                pull = fma(load(powers, (other, at)), other_share, -smoothing / size)
+                pull = fma(load(powers, (other, at)), other_share, -smoothing / size / passes)
                 write(logits, (this, row, at), fma(load(powers, (this, at)), own_share, pull))
-    return loss
+    return loss / passes
