@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from nmtkit.data.shards import TokenStream
+from nmtkit.data.shards import Shard
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
@@ -23,7 +23,7 @@ class Split:
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         self.streams = {
-            name: TokenStream(folder, stream) for name, stream in description["streams"].items()
+            name: Shard(folder, stream) for name, stream in description["streams"].items()
         }
         self.source = self.streams["source"]
         self.target = self.streams["target"]

@@ -1,7 +1,9 @@
 """Sentences of token ids on disk: one file of ids and one of offsets, both memory-mapped."""
 
+import os
+import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,13 +19,11 @@ Integers = NDArray[np.integer]
 
 
 class TokenStream:
-    """One side of a split. Every sentence ends with the end token."""
+    """Sentences of token ids, each of which ends with the end token."""
 
-    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
-        files = description["files"]
-        self.token_count: int = description["tokens"]
-        self._ids = _map(folder / files["ids"], np.dtype(description["dtype"]), self.token_count)
-        self._offsets = _map(folder / files["offsets"], _OFFSET_TYPE, description["sentences"] + 1)
+    def __init__(self, ids: Integers, offsets: Integers) -> None:
+        self._ids, self._offsets = ids, offsets
+        self.token_count = len(ids)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -35,10 +35,7 @@ class TokenStream:
     @cached_property
     def lengths(self) -> NDArray[np.int32]:
         """Of all sentences, end token included. Takes four bytes of memory a sentence."""
-        return self.lengths_between(0, len(self))
-
-    def lengths_between(self, start: int, stop: int) -> NDArray[np.int32]:
-        return np.diff(self._offsets[start : stop + 1]).astype(np.int32)
+        return np.diff(self._offsets).astype(np.int32)
 
     def gather(
         self, indices: Sequence[int] | Integers
@@ -51,6 +48,33 @@ class TokenStream:
         np.cumsum(lengths, out=offsets[1:])
         places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return self._ids[places].astype(np.int32), offsets
+
+
+class Shard(TokenStream):
+    """A stream on disk. It stays readable when its folder is replaced."""
+
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        files = description["files"]
+        self._ids_file = _ArrayFile(
+            folder / files["ids"], np.dtype(description["dtype"]), description["tokens"]
+        )
+        self._offsets_file = _ArrayFile(
+            folder / files["offsets"], _OFFSET_TYPE, description["sentences"] + 1
+        )
+        super().__init__(self._ids_file.mapped, self._offsets_file.mapped)
+
+    def excerpt(self, starts: Iterable[int], stops: Iterable[int]) -> TokenStream:
+        """These ranges of sentences, read into memory.
+
+        Pages touched through a map count as the process's memory, which would then grow with
+        the corpus over an epoch.
+        """
+        ids, lengths = [np.empty(0, self._ids.dtype)], [np.zeros(1, _OFFSET_TYPE)]
+        for start, stop in zip(starts, stops, strict=True):
+            offsets = self._offsets_file.read(start, min(stop, len(self)) + 1)
+            ids.append(self._ids_file.read(offsets[0], offsets[-1]))
+            lengths.append(np.diff(offsets))
+        return TokenStream(np.concatenate(ids), np.concatenate(lengths).cumsum())
 
 
 class TokenStreamWriter:
@@ -81,7 +105,7 @@ class TokenStreamWriter:
         self._checksum = zlib.crc32(stored, self._checksum)
 
     def description(self) -> dict[str, Any]:
-        """The manifest's entry, from which `TokenStream` opens the files."""
+        """The manifest's entry, from which `Shard` opens the files."""
         return {
             "kind": "tokens",
             "files": self._names,
@@ -92,11 +116,20 @@ class TokenStreamWriter:
         }
 
 
-def _map(path: Path, dtype: np.dtype, count: int) -> Integers:
-    if (size := path.stat().st_size) != count * dtype.itemsize:
-        raise NmtkitError(
-            f"{path} has {size:,} bytes and should have {count * dtype.itemsize:,}. "
-            "Copy the data folder again, or run `nmtkit preprocess` again."
-        )
-    # An empty file cannot be mapped, and a plain array is faster to index than np.memmap.
-    return np.asarray(np.memmap(path, dtype, "r")) if count else np.empty(0, dtype)
+class _ArrayFile:
+    def __init__(self, path: Path, dtype: np.dtype, count: int) -> None:
+        self._dtype = dtype
+        self._file = path.open("rb", buffering=0)
+        weakref.finalize(self, self._file.close)
+        if (size := path.stat().st_size) != count * dtype.itemsize:
+            raise NmtkitError(
+                f"{path} has {size:,} bytes and should have {count * dtype.itemsize:,}. "
+                "Copy the data folder again, or run `nmtkit preprocess` again."
+            )
+        # A plain array is faster to index than np.memmap.
+        self.mapped = np.asarray(np.memmap(self._file, dtype, "r"))
+
+    def read(self, start: int, stop: int) -> Integers:
+        size = self._dtype.itemsize
+        stored = os.pread(self._file.fileno(), int(stop - start) * size, int(start) * size)
+        return np.frombuffer(stored, self._dtype)

@@ -4,34 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nmtkit.data.shards import Integers, TokenStreamWriter
+from nmtkit.preparation.bulk import BulkEncoder, Sentences
 from nmtkit.preparation.filtering import LengthFilter, Verdict
 from nmtkit.preparation.parallel_text import Pair
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers, normalize
+from nmtkit.text.tokenizer import Tokenizers, normalize
 
 SIDES = Tokenizers._fields
-
-
-class Sentences(NamedTuple):
-    """Token ids end to end, without end tokens."""
-
-    ids: Integers
-    lengths: Integers
-
-    @classmethod
-    def encode(cls, tokenizer: Tokenizer, lines: Sequence[str]) -> Self:
-        sentences = tokenizer.encode(lines)
-        lengths = np.fromiter(map(len, sentences), np.int32, len(sentences))
-        return cls(np.fromiter(chain.from_iterable(sentences), np.int32, lengths.sum()), lengths)
-
-    def select(self, chosen: np.ndarray) -> "Sentences":
-        return Sentences(self.ids[np.repeat(chosen, self.lengths)], self.lengths[chosen])
 
 
 class Block(NamedTuple):
@@ -49,8 +34,8 @@ class PairEncoder:
     held_out_sources: frozenset[str] = frozenset()
 
     def __call__(self, pairs: Sequence[Pair]) -> Block:
-        source = Sentences.encode(self.tokenizers.source, [pair[0] for pair in pairs])
-        target = Sentences.encode(self.tokenizers.target, [pair[1] for pair in pairs])
+        source = self._encoders[0].encode([pair[0] for pair in pairs])
+        target = self._encoders[1].encode([pair[1] for pair in pairs])
         if self.filter is None:
             return Block(source, target, np.full(len(pairs), Verdict.KEPT))
         verdicts = self.filter.judge(source.lengths, target.lengths)
@@ -58,6 +43,10 @@ class PairEncoder:
             held_out = [normalize(pair[0]) in self.held_out_sources for pair in pairs]
             verdicts[held_out] = Verdict.HELD_OUT
         return Block(source, target, verdicts)
+
+    @cached_property
+    def _encoders(self) -> list[BulkEncoder]:
+        return [BulkEncoder(tokenizer) for tokenizer in self.tokenizers]
 
 
 class SplitWriter:

@@ -75,7 +75,11 @@ def learn_vocabulary(
         )
     wanted = config.vocab_size or _suitable_size(lines, sample.estimated_bytes(), config.model_type)
     with progress("Learning the vocabulary", None, "pieces"):
-        processor = _train(lines, config.model_type, wanted, cores)
+        try:
+            processor = _train(lines, config.model_type, wanted, cores, coverage=1.0)
+        except _TooSmall:
+            processor = _train(lines, config.model_type, wanted, cores, coverage=0.9995)
+            logger.info("Not every character fits in the vocabulary; the rarest are left to bytes.")
     if config.vocab_size and len(processor) < wanted:
         logger.info(
             f"The text is too small for {wanted:,} pieces; "
@@ -94,7 +98,9 @@ def _suitable_size(lines: list[str], corpus_bytes: float, model_type: str) -> in
     return max(500 * round(size / 500), _RESERVED + 2 * (len(alphabet) + 1))
 
 
-def _train(lines: list[str], model_type: str, size: int, cores: int) -> SentencePieceProcessor:
+def _train(
+    lines: list[str], model_type: str, size: int, cores: int, coverage: float
+) -> SentencePieceProcessor:
     byte_fallback = model_type != "word"
     written = io.BytesIO()
     try:
@@ -105,7 +111,7 @@ def _train(lines: list[str], model_type: str, size: int, cores: int) -> Sentence
             vocab_size=size,
             hard_vocab_limit=False,
             byte_fallback=byte_fallback,
-            character_coverage=0.99999 if byte_fallback else 1.0,
+            character_coverage=coverage,
             normalization_rule_name="identity",
             max_sentence_length=4 * _PART_CHARACTERS,
             num_threads=min(cores, 128),
@@ -114,20 +120,21 @@ def _train(lines: list[str], model_type: str, size: int, cores: int) -> Sentence
         )
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-            raise _too_small(size, int(needed[1])) from error
+            raise _TooSmall(size, int(needed[1])) from error
         if byte_fallback and size <= _RESERVED:
-            raise _too_small(size, _RESERVED + 1) from error
+            raise _TooSmall(size, _RESERVED + 1) from error
         raise NmtkitError(f"SentencePiece cannot learn from this text: {error}") from error
     # A model records its trainer's thread count, which would change the fingerprint.
     # In a protocol buffer the later value of a field wins.
     return SentencePieceProcessor(model_proto=written.getvalue() + _ONE_THREAD)
 
 
-def _too_small(size: int, needed: int) -> NmtkitError:
-    return NmtkitError(
-        f"A vocabulary of {size:,} has no room for the 256 bytes and this text's characters. "
-        f"Give --vocab-size {needed} or more."
-    )
+class _TooSmall(NmtkitError):
+    def __init__(self, size: int, needed: int) -> None:
+        super().__init__(
+            f"A vocabulary of {size:,} has no room for the 256 bytes and this text's characters. "
+            f"Give --vocab-size {needed} or more."
+        )
 
 
 def _parts(lines: list[str]) -> Iterator[str]:

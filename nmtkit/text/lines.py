@@ -3,7 +3,8 @@
 import codecs
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -82,7 +83,7 @@ def read_parallel(
     for count, row in enumerate(zip_longest(*readers)):
         if None in row:
             totals = [
-                f"{input_name(path)} has {count + (line is not None) + sum(1 for _ in rest):,}"
+                f"{input_name(path)} has {_total(count, line, rest)}"
                 for path, line, rest in zip(paths, row, readers, strict=True)
             ]
             raise NmtkitError(
@@ -105,6 +106,13 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
         raise NmtkitError(f"{path} is a folder. Name a file to write.")
     with staged(path) as partial, xopen(partial, "wt", threads=0, newline="\n") as stream:
         yield stream
+
+
+def _total(shared: int, next_line: str | None, rest: Iterable[str]) -> str:
+    """A file's line count, for the message that it has more or fewer than the `shared` ones."""
+    blank = Counter(not line.strip() for line in chain([next_line], rest) if line is not None)
+    remark = f" (the last {blank[True]:,} blank)" if blank[True] and not blank[False] else ""
+    return f"{shared + blank.total():,}{remark}"
 
 
 def _read_chunks(path: Path | None) -> Iterator[bytes]:

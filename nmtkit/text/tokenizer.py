@@ -20,9 +20,9 @@ _MARKER_STAND_IN = "\x1f"
 
 
 def normalize(text: str) -> str:
-    """NFC with single spaces between words: all that a round trip may change."""
+    """NFC with plain spaces. SentencePiece then joins runs of them, and changes nothing else."""
     # No white space but the plain one is printable, so most lines need no splitting.
-    if not text.isprintable() or "  " in text:
+    if not text.isprintable():
         text = " ".join(text.split())
     return unicodedata.normalize("NFC", text.strip())
 
@@ -63,21 +63,31 @@ class Tokenizer:
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The ids of each line, without an end token."""
-        texts = list(map(normalize, lines))
-        if self.moses:
-            texts = list(map(self.moses.apply, texts))
-        sentences = self._processor.encode(texts, num_threads=1)
-        for index, text in enumerate(texts):
-            if WORD_MARKER in text and self._marker_bytes:
-                ids = self._processor.encode(text.replace(WORD_MARKER, _MARKER_STAND_IN))
-                sentences[index] = [
-                    new for old in ids for new in self._marker_bytes.get(old, [old])
-                ]
-        return sentences
+        return list(map(self.encode_prepared, self.prepare(lines)))
+
+    def prepare(self, lines: Iterable[str]) -> list[str]:
+        """The text that is cut into pieces."""
+        texts = map(normalize, lines)
+        return list(map(self.moses.apply, texts) if self.moses else texts)
+
+    def encode_prepared(self, text: str) -> list[int]:
+        if WORD_MARKER in text and self._marker_bytes:
+            ids = self._processor.encode(text.replace(WORD_MARKER, _MARKER_STAND_IN))
+            return [new for old in ids for new in self._marker_bytes.get(old, [old])]
+        return self._processor.encode(text)
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
         texts = [self._processor.decode(list(map(int, ids))) for ids in sentences]
         return list(map(self.moses.undo, texts)) if self.moses else texts
+
+    @cached_property
+    def encodes_words_alone(self) -> bool:
+        """Whether a line's ids are always those of its words, encoded one by one."""
+        # Only BPE scores are whole numbers. Unigram breaks ties by sums over the whole line.
+        is_bpe = all(map(float.is_integer, self._processor.get_score(list(range(self.size)))))
+        first, second, both = map(self.encode_prepared, ["a", "b", " a  b"])
+        spans_words = any(WORD_MARKER in piece[1:] for piece in self.pieces())
+        return is_bpe and bool(self._marker_bytes) and first + second == both and not spans_words
 
     def pieces(self) -> list[str]:
         """SentencePiece's name for each id, such as `▁the`, `<0x0A>` or `</s>`."""
