@@ -1,15 +1,18 @@
 """Finding and reading sentence pairs: a file for each language, or one TSV file."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from nmtkit.errors import NmtkitError
 from nmtkit.text.lines import input_name, is_standard_stream, read_lines, read_parallel
 
 _COMPRESSIONS = ("", ".gz", ".xz", ".zst", ".bz2")
+_HEADER_SEARCH_LINES = 10
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 Pair = tuple[str, ...]
 
@@ -54,29 +57,42 @@ class ParallelText:
         return ParallelText(copies, self.languages, "utf-8")
 
     def _read_table(self) -> Iterator[Pair]:
-        rows = enumerate(read_lines(self.paths[0], self.encoding), 1)
-        if not (first := next(rows, None)):
-            return
-        header = [cell.strip().lower() for cell in first[1].split("\t")]
-        if columns := self._named_columns(header):
-            width = len(header)
-        else:
-            columns, width, rows = (0, 1), 2, chain([first], rows)  # type: ignore[assignment]
-        for number, line in rows:
-            cells = line.split("\t") if line.strip() else [""] * width
-            if len(cells) <= max(columns) or "".join(cells[width:]).strip():
+        lines = read_lines(self.paths[0], self.encoding)
+        top = list(islice(lines, _HEADER_SEARCH_LINES))
+        layout = self._layout(top)
+        rows = chain(top[layout.header_line :], lines)
+        for number, line in enumerate(rows, layout.header_line + 1):
+            cells = line.split("\t") if line.strip() else [""] * layout.width
+            if len(cells) <= max(layout.columns) or "".join(cells[layout.width :]).strip():
                 raise NmtkitError(
-                    f"{self}, line {number}: expected {width} tab-separated columns and found "
-                    f"{len(cells)}. Give a source and a target on each line, or head the columns "
-                    f"to use with {' and '.join(self.languages)}."
+                    f"{self}, line {number}: expected {layout.width} tab-separated columns and "
+                    f"found {len(cells)}. Give a source and a target on each line, or head the "
+                    f"columns to use with {' and '.join(self.languages)}."
                 )
-            yield cells[columns[0]], cells[columns[1]]
+            yield tuple(_unquote(cells[column], layout.all_quoted) for column in layout.columns)
 
-    def _named_columns(self, header: list[str]) -> tuple[int, int] | None:
-        for source, target in (map(str.lower, self.languages), ("source", "target")):
-            if source != target and source in header and target in header:
-                return header.index(source), header.index(target)
-        return None
+    def _layout(self, top: list[str]) -> "_Layout":
+        for number, line in enumerate(top, 1):
+            cells = [cell.strip(' "').lower() for cell in line.split("\t")]
+            for source, target in (map(str.lower, self.languages), ("source", "target")):
+                if source != target and source in cells and target in cells:
+                    columns = cells.index(source), cells.index(target)
+                    return _Layout(number, columns, len(cells), line.startswith('"'))
+        return _Layout()
+
+
+class _Layout(NamedTuple):
+    header_line: int = 0
+    columns: tuple[int, int] = (0, 1)
+    width: int = 2
+    all_quoted: bool = False
+
+
+def _unquote(cell: str, all_quoted: bool) -> str:
+    """Undo a spreadsheet's quoting. The csv module would also strip the quotes off speech."""
+    if (quoted := _QUOTED.fullmatch(cell)) and (all_quoted or '""' in quoted[1]):
+        return quoted[1].replace('""', '"')
+    return cell
 
 
 def _find_file(name: str) -> Path | None:

@@ -117,7 +117,8 @@ class Preprocessor:
         held_out = _hold_out((probe[index] for index in np.flatnonzero(sound)), sources, wanted)
         if not self.corpus.validpref:
             logger.info(
-                f"No --validpref: {len(held_out):,} training pairs are held out for validation."
+                f"No --validpref: {len(held_out):,} training pairs are held out for validation, "
+                "and their repeats left out."
                 if held_out
                 else "No --validpref and no pairs held out: training will not be validated."
             )
@@ -187,13 +188,13 @@ def _apply_to_block(moses: Moses, lines: list[str]) -> list[str]:
 
 
 def _hold_out(candidates: Iterable[Pair], sources: list[str], wanted: int) -> list[Pair]:
-    """Pairs with distinct sources. Their repeats leave training too, so those must be few."""
+    """Pairs with distinct sources. Their repeats leave training too, so rare ones come first."""
     if not wanted:
         return []
     repeats = Counter(sources)
     spare = min(max(wanted, len(sources) // 10), len(sources) // 2)
     chosen: dict[str, Pair] = {}
-    for pair in candidates:
+    for pair in sorted(candidates, key=lambda pair: repeats[pair[0]]):
         if len(chosen) < wanted and pair[0] not in chosen and repeats[pair[0]] <= spare:
             chosen[pair[0]] = pair
             spare -= repeats[pair[0]]

@@ -3,7 +3,10 @@
 import io
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -103,21 +106,26 @@ def _train(
 ) -> SentencePieceProcessor:
     byte_fallback = model_type != "word"
     written = io.BytesIO()
+    # BPE learns the same from counted words as from lines, in much less time and memory.
+    by_word = model_type == "bpe"
+    settings = {
+        "sentence_iterator": _counted_words(lines) if by_word else _parts(lines),
+        "input_format": "tsv" if by_word else "text",
+        "model_writer": written,
+        "model_type": model_type,
+        "vocab_size": size,
+        "hard_vocab_limit": False,
+        "byte_fallback": byte_fallback,
+        "character_coverage": coverage,
+        "normalization_rule_name": "identity",
+        "max_sentence_length": 4 * _PART_CHARACTERS,
+        "num_threads": min(cores, 128),
+        "minloglevel": 2,
+        **_SPECIAL_IDS,
+    }
     try:
-        SentencePieceTrainer.train(
-            sentence_iterator=_parts(lines),
-            model_writer=written,
-            model_type=model_type,
-            vocab_size=size,
-            hard_vocab_limit=False,
-            byte_fallback=byte_fallback,
-            character_coverage=coverage,
-            normalization_rule_name="identity",
-            max_sentence_length=4 * _PART_CHARACTERS,
-            num_threads=min(cores, 128),
-            minloglevel=2,
-            **_SPECIAL_IDS,
-        )
+        with ThreadPool(1) as pool:  # The main thread stays free to answer Ctrl-C.
+            pool.apply(SentencePieceTrainer.train, kwds=settings)
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
             raise _TooSmall(size, int(needed[1])) from error
@@ -135,6 +143,11 @@ class _TooSmall(NmtkitError):
             f"A vocabulary of {size:,} has no room for the 256 bytes and this text's characters. "
             f"Give --vocab-size {needed} or more."
         )
+
+
+def _counted_words(lines: list[str]) -> Iterator[str]:
+    counts = Counter(chain.from_iterable(map(str.split, lines)))
+    return (f"{part}\t{count}" for word, count in counts.items() for part in _parts([word]))
 
 
 def _parts(lines: list[str]) -> Iterator[str]:

@@ -120,7 +120,7 @@ def _read_chunks(path: Path | None) -> Iterator[bytes]:
     with ExitStack() as stack:
         if path is None or is_standard_stream(path):
             # A buffer of our own: Python aborts at exit if a thread is waiting in sys.stdin's.
-            file = io.BufferedReader(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))  # type: ignore[type-var]
+            file = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
         else:
             try:
                 file = stack.enter_context(path.open("rb"))
