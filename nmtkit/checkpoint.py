@@ -1,6 +1,7 @@
 """A model on disk: `config.json`, `model.safetensors` and the tokenizers."""
 
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -69,6 +70,8 @@ class Checkpoint:
         }
         (folder / CONFIG_FILE).write_text(json.dumps(description, indent=2) + "\n")
         save_file(self.weights, folder / WEIGHTS_FILE)
+        # safetensors makes its file private, whatever the umask.
+        shutil.copymode(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -1,10 +1,13 @@
 """Files and folders that appear under their final name only when whole."""
 
+import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from nmtkit.errors import NmtkitError
 
 
 @contextmanager
@@ -31,6 +34,32 @@ def staged(path: Path) -> Iterator[Path]:
         if partial.is_dir():
             shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Claim a lock file. The system releases the claim however the process ends."""
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise NmtkitError(refusal) from None
+        yield
+
+
+def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """No output may take the place of an input, or of another output."""
+    taken = {path.resolve() for path in inputs if path and path.is_file()}
+    for path in outputs:
+        if path and str(path) != "-" and is_plain_file_name(path):
+            if path.resolve() in taken:
+                raise NmtkitError(f"{path} is also an input or another output. Give it a new name.")
+            taken.add(path.resolve())
+
+
+def is_plain_file_name(path: Path) -> bool:
+    """Not that of a folder, a device or a pipe."""
+    return path.is_file() or not path.exists()
 
 
 def _flush_to_disk(path: Path) -> None:

@@ -52,3 +52,27 @@ def flag(option: Option) -> Callable[[Command], Command]:
 encoding = click.option(
     "--encoding", default="utf-8", show_default=True, help="Encoding of the input text."
 )
+
+_MODEL: dict[str, Any] = {"envvar": "NMTKIT_MODEL", "metavar": "MODEL"}
+_MODEL_HELP = "A run folder, a checkpoint, a Hugging Face folder or a hub name."
+_MODEL_DEFAULT = "  [default: $NMTKIT_MODEL, else checkpoints]"
+
+
+class _ModelName(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]  # click would split a folder's name at its spaces.
+
+
+model = click.option(
+    "-m", "--model", default="checkpoints", help=_MODEL_HELP + _MODEL_DEFAULT, **_MODEL
+)
+models = click.option(
+    "-m",
+    "--model",
+    "models",
+    type=_ModelName(),
+    multiple=True,
+    default=["checkpoints"],
+    help=f"{_MODEL_HELP} Repeat it for an ensemble.{_MODEL_DEFAULT}",
+    **_MODEL,
+)

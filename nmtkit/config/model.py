@@ -57,6 +57,10 @@ class TransformerConfig(Settings):
     def attention_width(self) -> int:
         return self.heads * self.head_width if self.head_width else self.width
 
+    @property
+    def attention_scale(self) -> float:
+        return (self.attention_width / self.heads) ** -0.5 if self.scale_attention else 1.0
+
 
 def _sizes(layers: int, width: int, feed_forward_width: int, heads: int) -> dict[str, int]:
     return {

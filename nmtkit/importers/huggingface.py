@@ -23,7 +23,9 @@ def import_folder(folder: Path) -> Checkpoint:
     try:
         return importer(folder, settings, _read_weights(folder))
     except KeyError as error:
-        raise NmtkitError(f"{folder} is not a whole translation model: it lacks {error}.") from error
+        raise NmtkitError(
+            f"{folder} is not a whole translation model: it lacks {error}."
+        ) from error
 
 
 def import_from_hub(name: str) -> Checkpoint:

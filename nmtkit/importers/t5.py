@@ -102,5 +102,7 @@ def _directions(settings: dict[str, Any]) -> tuple[Direction, ...]:
         for name, task in (settings.get("task_specific_params") or {}).items()
         if (pair := re.fullmatch(r"translation_(\w+)_to_(\w+)", name)) and "prefix" in task
     ]
-    usual = [Direction("en", code, f"translate English to {name}:") for code, name in _LANGUAGES.items()]
+    usual = [
+        Direction("en", code, f"translate English to {name}:") for code, name in _LANGUAGES.items()
+    ]
     return tuple(declared or usual)

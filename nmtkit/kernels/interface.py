@@ -167,6 +167,8 @@ class Kernels(Protocol):
     def split(self, x: Array, width: int) -> tuple[Array, Array]:
         """The first `width` features, and the rest."""
 
+    def numpy(self, x: Array) -> Floats: ...
+
     def cache(self, entries: int, width: int) -> Array:
         """Uninitialized room for the keys and values of `entries` tokens."""
 

@@ -69,6 +69,9 @@ class TorchKernels:
         first, rest = x.split([width, x.shape[1] - width], dim=1)
         return first, rest
 
+    def numpy(self, x: Tensor) -> Floats:
+        return x.float().numpy(force=True)
+
     def cache(self, entries: int, width: int) -> Tensor:
         return torch.empty(entries, width, device=self.device, dtype=self.dtype)
 
@@ -167,17 +170,14 @@ class TorchAttention:
     def __call__(
         self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
     ) -> Tensor:
-        asking, *operands = self._pad(queries, keys_values, query_offsets, key_offsets)
-        real = self.kernels.tensor(np.flatnonzero(asking.real))
-        return self._attend(*operands).index_select(0, real)
-
-    def weights(
-        self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
-    ) -> Tensor:
-        """The attention itself, padded: [S, H, Q, K]."""
-        _, queries, keys_values, bias = self._pad(queries, keys_values, query_offsets, key_offsets)
-        keys = keys_values[:, : self.spec.heads]
-        return (queries @ keys.mT * self.spec.scale + bias).float().softmax(-1)
+        asking = Padding.of(query_offsets[:-1], np.diff(query_offsets))
+        seen = Padding.of(key_offsets[:-1], np.diff(key_offsets))
+        contexts = self._attend(
+            self._gather(queries, asking.index, self.spec.heads),
+            self._gather(keys_values, seen.index, 2 * self.spec.heads),
+            self._bias(np.arange(asking.index.shape[1])[None], seen.real),
+        )
+        return contexts.index_select(0, self.kernels.tensor(np.flatnonzero(asking.real)))
 
     def cached(self, queries: Tensor, cache: Tensor, lookup: Lookup) -> Tensor:
         contexts = torch.empty_like(queries)
@@ -194,18 +194,6 @@ class TorchAttention:
                 self._bias(lengths[:, None] - 1, seen.real),
             )
         return contexts
-
-    def _pad(
-        self, queries: Tensor, keys_values: Tensor, query_offsets: Ints, key_offsets: Ints
-    ) -> tuple[Padding, Tensor, Tensor, Tensor]:
-        asking = Padding.of(query_offsets[:-1], np.diff(query_offsets))
-        seen = Padding.of(key_offsets[:-1], np.diff(key_offsets))
-        return (
-            asking,
-            self._gather(queries, asking.index, self.spec.heads),
-            self._gather(keys_values, seen.index, 2 * self.spec.heads),
-            self._bias(np.arange(asking.index.shape[1])[None], seen.real),
-        )
 
     def _gather(self, x: Tensor, index: np.ndarray, heads: int) -> Tensor:
         """[N, D] to [S, H, length, D / H]."""

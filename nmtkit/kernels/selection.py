@@ -2,7 +2,9 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from nmtkit.config.model import TransformerConfig
@@ -11,10 +13,11 @@ from nmtkit.kernels.interface import Kernels
 
 
 class Backend(NamedTuple):
-    kernels: Kernels
+    kernels: Callable[[], Kernels]  # Each model needs its own.
     device: str
     precision: str
-    start_worker: Callable[[], None]  # To be called first on each thread that computes.
+    # For a worker thread. A worker to a core beats all cores sharing each product.
+    on_one_core: Callable[[], AbstractContextManager[None]]
 
 
 def resolve_device(name: str) -> str:
@@ -43,29 +46,30 @@ def _has_cuda_driver() -> bool:
     return True
 
 
-def choose_backend(config: TransformerConfig, device: str, precision: str) -> Backend:
+def choose_backend(models: Sequence[TransformerConfig], device: str, precision: str) -> Backend:
     device = resolve_device("cpu" if precision == "int8" and device == "auto" else device)
     if precision in ("auto", "int8"):
-        obstacle = _int8_obstacle(config, device)
+        obstacle = _int8_obstacle(models, device)
         if not obstacle:
             from nmtkit.kernels.cpu.layers import Int8Kernels
 
-            return Backend(Int8Kernels(), device, "int8", lambda: None)
+            return Backend(Int8Kernels, device, "int8", nullcontext)
         if precision == "int8":
             raise NmtkitError(f"--precision int8 needs {obstacle}. Use --precision fp32.")
     return _torch_backend(device, precision)
 
 
-def _int8_obstacle(config: TransformerConfig, device: str) -> str | None:
+def _int8_obstacle(models: Sequence[TransformerConfig], device: str) -> str | None:
     from nmtkit.kernels.cpu.dot import AVAILABLE
 
     if device != "cpu":
         return "--device cpu"
     if not AVAILABLE:
         return "a processor with AVX2 or with Arm's dot product instructions"
-    widths = config.width, config.feed_forward_width, config.attention_width
-    if any(width % 64 for width in widths) or config.attention_width // config.heads % 16:
-        return "a model whose widths are multiples of 64, with heads that are multiples of 16"
+    for model in models:
+        widths = model.width, model.feed_forward_width, model.attention_width
+        if any(width % 64 for width in widths) or model.attention_width // model.heads % 16:
+            return "a model whose widths are multiples of 64, with heads that are multiples of 16"
     return None
 
 
@@ -77,6 +81,16 @@ def _torch_backend(device: str, precision: str) -> Backend:
     if precision == "auto":
         native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bf16" if native else "fp32"
-    kernels = TorchKernels(device, torch.bfloat16 if precision == "bf16" else torch.float32)
-    # Each core has a worker of its own, which beats all cores sharing each product.
-    return Backend(kernels, device, precision, lambda: torch.set_num_threads(1))
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    callers_threads = torch.get_num_threads()
+
+    @contextmanager
+    def on_one_core() -> Iterator[None]:
+        torch.get_num_threads()  # A thread's first call resets its count, so that comes first.
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(callers_threads)  # Threads started later inherit this.
+
+    return Backend(partial(TorchKernels, device, dtype), device, precision, on_one_core)

@@ -52,8 +52,7 @@ class Parts:
             count, reach = config.relative_buckets, config.relative_reach
             table = self.weights.take(bias_name, count, config.heads, deviation=0.1)
             relative = RelativeBias(table, distance_buckets(count, reach, causal))
-        scale = (config.attention_width / config.heads) ** -0.5 if config.scale_attention else 1.0
-        return AttentionSpec(config.heads, scale, causal, relative)
+        return AttentionSpec(config.heads, config.attention_scale, causal, relative)
 
 
 class Block:

@@ -15,7 +15,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from nmtkit.config.preparation import VocabularyConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import refuse_overwriting, staged
 from nmtkit.preparation.sampling import Sample
 from nmtkit.preparation.workers import Progress
 from nmtkit.text.lines import input_name, read_blocks
@@ -44,8 +44,7 @@ def train_bpe(
     """Learn one vocabulary for all the files, write it to `output`, and return a report."""
     if output.is_dir():
         raise NmtkitError(f"{output} is a folder. Name a file to write, such as bpe.model.")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
-        raise NmtkitError(f"{output} is also an input. Give -o another name, such as bpe.model.")
+    refuse_overwriting(paths, [output])
     sample = Sample(config.sample_mb)
     with progress("Reading", None, "lines") as advance:
         for path in paths:

@@ -23,6 +23,8 @@ CANDIDATE = np.dtype(
 )
 # A constrained search ends when nothing live is within this many nats of a finished hypothesis.
 _CONSTRAINED_MARGIN = np.float32(4)
+# Pruning keeps only the best of the hypotheses that end in this many equal tokens.
+_SAME_ENDING = 3
 
 
 @kernel
@@ -91,7 +93,10 @@ def _share_among_banks(
     count = fullest = 0
     for at in range(len(candidates)):
         new = candidates[at]
-        said, met = beams.tokens[new.parent, 1 : slot.position + 1], beams.hypotheses[new.parent].met
+        said, met = (
+            beams.tokens[new.parent, 1 : slot.position + 1],
+            beams.hypotheses[new.parent].met,
+        )
         new.met, new.bank = progress(said, new.token, met, beams.phrases[index], offsets)
         if not turns[new.bank]:
             best[new.bank] = new.log_prob
@@ -124,7 +129,7 @@ def _select(
         if candidate.token == grammar.end_id:
             if rank < slot.width:
                 _finish(beams, index, candidate, candidate.log_prob / length**rules.lenpen)
-        elif live < slot.width:
+        elif live < slot.width and not _is_overshadowed(beams, index, rules, candidate, live):
             row = row_of(beams.slots, index, live, length)
             live += 1
             for position in range(length):
@@ -132,11 +137,31 @@ def _select(
                 beams.ancestors[row, position] = beams.ancestors[candidate.parent, position]
             beams.tokens[row, length] = candidate.token
             child, parent = beams.hypotheses[row], beams.hypotheses[candidate.parent]
-            child.log_prob, child.met, child.looped = candidate.log_prob, candidate.met, parent.looped
+            child.log_prob, child.met, child.looped = (
+                candidate.log_prob,
+                candidate.met,
+                parent.looped,
+            )
             child.state = grammar.transitions[parent.state, grammar.classes[candidate.token]]
     # Under constraints the first to end are those that blurted their phrases out.
     enough = slot.finished == slot.width and not slot.phrase_count
     slot.position, slot.live = length, 0 if enough else live
+
+
+@inline
+def _is_overshadowed(beams: Beams, index: int, rules: Rules, candidate: Any, live: int) -> bool:
+    """Whether a better hypothesis ends in the same tokens. It will go on alike, and stay ahead."""
+    position = beams.slots[index].position
+    if rules.margin == np.inf or position < _SAME_ENDING:
+        return False
+    for place in range(live):
+        row = row_of(beams.slots, index, place, position + 1)
+        same = beams.tokens[row, position + 1] == candidate.token
+        for at in range(position + 2 - _SAME_ENDING, position + 1):
+            same &= beams.tokens[row, at] == beams.tokens[candidate.parent, at]
+        if same and beams.hypotheses[row].met == candidate.met:
+            return True
+    return False
 
 
 @inline

@@ -63,6 +63,10 @@ class Search(Generic[Key]):
     def running(self) -> int:
         return len(self._running)
 
+    @property
+    def free_slots(self) -> int:
+        return len(self._free)
+
     def add(self, key: Key, request: Request) -> bool:
         """False if the request must wait for a slot, or for room in the cache."""
         width, reservation = self._needs(request)
@@ -78,7 +82,10 @@ class Search(Generic[Key]):
             beams.prefixes[slot, : len(prefix)] = prefix
         if phrases:
             ids, offsets = Packed.of(phrases)
-            beams.phrases[slot, : len(ids)], beams.phrase_offsets[slot, : len(offsets)] = ids, offsets
+            beams.phrases[slot, : len(ids)], beams.phrase_offsets[slot, : len(offsets)] = (
+                ids,
+                offsets,
+            )
         if self._config.sampling:
             self._uniforms[slot, : limit + 1] = np.random.default_rng(seed).random(limit + 1)
         return True

@@ -30,10 +30,9 @@ def input_name(path: Path | None) -> str:
     return "standard input" if is_standard_stream(path) else str(path)
 
 
-def clean_line(text: str) -> str:
-    """The text as one line: a final line end goes, and inner ones become spaces."""
-    text = text.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    return _blank_controls(text).replace("\n", " ")
+def clean_text(text: str) -> str:
+    """A string from a program, cleaned as a file's lines are. A final line end goes."""
+    return "\n".join(_split(text.removesuffix("\n")))
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:

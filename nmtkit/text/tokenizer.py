@@ -76,6 +76,16 @@ class Tokenizer:
             return [new for old in ids for new in self._marker_bytes.get(old, [old])]
         return self._processor.encode(text)
 
+    def encode_phrase(self, text: str, after_space: bool) -> list[int]:
+        """The ids that write exactly `text` within a sentence."""
+        return self.encode_prepared(text) if after_space else self._within_word.encode(text)
+
+    @cached_property
+    def _within_word(self) -> SentencePieceProcessor:
+        processor = SentencePieceProcessor(model_proto=self.model)
+        processor.override_normalizer_spec(add_dummy_prefix=False)
+        return processor
+
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
         texts = [self._processor.decode(list(map(int, ids))) for ids in sentences]
         return list(map(self.moses.undo, texts)) if self.moses else texts

@@ -4,7 +4,6 @@ A checkpoint appears by one rename and names the others that the run still needs
 derived from it, so a run that is killed between any two steps is whole.
 """
 
-import fcntl
 import json
 import logging
 import os
@@ -20,7 +19,7 @@ from torch import Tensor
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import locked, staged
 from nmtkit.training.progress import Record
 from nmtkit.training.sealed import CHECKSUM_FILE, remove_if_untouched, seal, verified_files
 
@@ -46,13 +45,8 @@ class RunFolder:
         """Claim the folder. The system releases the claim however the process ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         self._refuse_foreign_files()
-        with (self.path / LOCK_FILE).open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise NmtkitError(
-                    f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
-                ) from None
+        busy = f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
+        with locked(self.path / LOCK_FILE, busy):
             for leftover in self._matching(rf"\.partial-\d+-({OWN_NAME})"):
                 if leftover.is_dir() and not leftover.is_symlink():
                     shutil.rmtree(leftover)

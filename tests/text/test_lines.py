@@ -9,7 +9,7 @@ from xopen import xopen
 
 from nmtkit.errors import NmtkitError
 from nmtkit.text import lines as module
-from nmtkit.text.lines import clean_line, open_output, read_blocks, read_lines, read_parallel
+from nmtkit.text.lines import clean_text, open_output, read_blocks, read_lines, read_parallel
 
 COMPRESSIONS = [".gz", ".xz", ".zst", ".bz2"]
 
@@ -54,7 +54,7 @@ def test_lines_do_not_depend_on_where_reads_end(
     path.write_bytes("".join(line + line_end for line in lines).encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "_READ_BYTES", read_bytes)
-        assert list(read_lines(path, encoding)) == [clean_line(line + line_end) for line in lines]
+        assert list(read_lines(path, encoding)) == [clean_text(line + line_end) for line in lines]
 
 
 @pytest.mark.parametrize("repeats", [1, 300_000])

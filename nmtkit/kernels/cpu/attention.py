@@ -17,7 +17,6 @@ from nmtkit.kernels.cpu.simd import (
     max_lanes,
     maximum,
     minimum,
-    prefetch,
     splat,
     store,
     sum_lanes,

@@ -147,6 +147,9 @@ class Int8Kernels:
     def split(self, x: Floats, width: int) -> tuple[Floats, Floats]:
         return x[:, :width], x[:, width:]
 
+    def numpy(self, x: Floats) -> Floats:
+        return x
+
     def cache(self, entries: int, width: int) -> Halves:
         return _aligned_zeros((entries, width), np.uint16)
 

@@ -1,0 +1,62 @@
+"""What `translate` and the `Translator` class can be told."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nmtkit.config.runtime import DeviceConfig
+from nmtkit.config.schema import Settings, option
+from nmtkit.config.search import SearchConfig
+from nmtkit.errors import NmtkitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelUse(DeviceConfig):
+    """What every command that runs a finished model needs to know."""
+
+    source_lang: str | None = option(
+        None, short="-s", help="Source language, if the model has several."
+    )
+    target_lang: str | None = option(
+        None, short="-t", help="Target language, if the model has several."
+    )
+    precision: Literal["auto", "int8", "bf16", "fp32"] = option(
+        "auto", help="auto is int8 on a CPU and bf16 on a GPU; fp32 is the reference."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationConfig(SearchConfig, ModelUse):
+    batch_size: int | None = option(
+        None,
+        help="Sentences that a worker searches at once.  [default: suits the model]",
+        minimum=1,
+        maximum=8192,
+    )
+    print_alignment: bool = option(False, help="Add links between words, in Pharaoh format.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatConfig(Settings):
+    format: Literal["text", "jsonl"] = option(
+        "text", help="jsonl gives an object for each line, with scores and a confidence."
+    )
+    column: str | None = option(
+        None, help="Translate this column of a TSV: its number from 1, or its name in the header."
+    )
+    field: str | None = option(None, help="Translate this field of a JSONL file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.column is not None and self.field is not None:
+            raise NmtkitError("Give --column for a TSV file or --field for a JSONL file, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardConfig(Settings):
+    num_shards: int = option(1, help="Divide -i into this many consecutive parts.", minimum=1)
+    shard_id: int = option(0, help="The part to translate, from 0.", minimum=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shard_id >= self.num_shards:
+            raise NmtkitError(f"--shard-id must be below --num-shards ({self.num_shards}).")

@@ -1,0 +1,79 @@
+"""Tokens gathered into what a reader sees: words, or the subwords that make them."""
+
+import codecs
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import Literal, NamedTuple
+
+from nmtkit.text.tokenizer import Tokenizer, normalize
+
+# "readable" is words with their closing punctuation apart, and subwords in unspaced scripts.
+Grain = Literal["words", "subwords", "readable"]
+LONGEST_WORD = 30
+
+
+class Unit(NamedTuple):
+    text: str
+    ids: Sequence[int]
+
+
+class Segmenter:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+
+    def units(self, line: str, grain: Grain) -> list[Unit]:
+        words = self._words(line)
+        if grain == "words":
+            return words
+        divide = self._subwords if grain == "subwords" else self._readable
+        return [unit for word in words for unit in divide(word)]
+
+    def _words(self, line: str) -> list[Unit]:
+        words = normalize(line).split()
+        whole, *apart = self.tokenizer.encode([line, *words])
+        # SentencePiece encodes a word the same alone; truecasing may change the ids, and Moses
+        # rules even their number. The line's own ids are used whenever they can be dealt out.
+        ids = iter(whole) if len(whole) == sum(map(len, apart)) else chain.from_iterable(apart)
+        # A tokenizer may erase a word, such as a zero-width space, which must keep its place.
+        return [
+            Unit(word, list(islice(ids, len(alone))) or [self.tokenizer.unknown_id])
+            for word, alone in zip(words, apart, strict=True)
+        ]
+
+    def _readable(self, word: Unit) -> list[Unit]:
+        subwords = self._subwords(word)
+        if _is_unspaced(word.text):
+            return subwords
+        marks: list[Unit] = []
+        for text, ids in reversed(subwords[1:]):
+            is_mark = all(unicodedata.category(character)[0] == "P" for character in text)
+            if not (is_mark and word.text[1:].endswith(text)):
+                break
+            word = Unit(word.text.removesuffix(text), word.ids[: -len(ids)])
+            marks.insert(0, Unit(text, ids))
+        return [word, *marks]
+
+    def _subwords(self, word: Unit) -> list[Unit]:
+        """Bytes join until they spell a character; a lone word marker joins what follows."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        units, text, ids = [], "", []
+        for token in word.ids:
+            if (spelling := self._spellings[token]) is None:
+                return [word]
+            text += decoder.decode(spelling).strip()
+            ids.append(token)
+            if text and not decoder.getstate()[0]:
+                units.append(Unit(text, ids))
+                text, ids = "", []
+        return [word] if ids else units
+
+    @cached_property
+    def _spellings(self) -> list[bytes | None]:
+        return self.tokenizer.spellings()
+
+
+def _is_unspaced(word: str) -> bool:
+    wide_letters = (c.isalpha() and unicodedata.east_asian_width(c) == "W" for c in word)
+    return len(word) > LONGEST_WORD or any(wide_letters)

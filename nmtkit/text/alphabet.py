@@ -1,0 +1,52 @@
+"""Which characters a model can read."""
+
+import unicodedata
+
+from nmtkit.text.tokenizer import Tokenizer
+
+# A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
+_MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")
+# Read as their plain twins by a model that lacks them.
+_PLAIN_FORMS = {
+    **dict.fromkeys("‘’‚ʼ", "'"),
+    **dict.fromkeys("‐‑–—", "-"),
+    **dict.fromkeys("\xad\u200b\u200e\u200f\u2060\ufeff", ""),
+    "…": "...",
+}
+
+
+class Alphabet:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        pieces = (piece for piece in tokenizer.pieces() if not _is_special(piece))
+        self._in_pieces = set("".join(pieces))
+        self._plain_forms = {
+            ord(character): plain
+            for character, plain in _PLAIN_FORMS.items()
+            if not self._can_read(character) and all(map(self._can_read, plain))
+        }
+        self._known = set(map(chr, self._plain_forms))
+
+    def unreadable(self, text: str) -> set[str]:
+        """The characters that the model has never seen, or would take for others."""
+        if self._known.issuperset(text):
+            return set()
+        unreadable = {each for each in set(text) - self._known if not self._can_read(each)}
+        self._known.update(set(text) - unreadable)
+        return unreadable
+
+    def simplify(self, text: str) -> str:
+        """Put plain forms in place of typographic ones that the model lacks."""
+        return text if text.isascii() else text.translate(self._plain_forms)
+
+    def _can_read(self, character: str) -> bool:
+        if character.isspace() or character in self._in_pieces:
+            return True
+        if unicodedata.decomposition(character).startswith(_MEANINGFUL_FORMS):
+            return False
+        [read] = self._tokenizer.decode(self._tokenizer.encode([character]))
+        return bool(read.strip()) and read != character and self._in_pieces >= set(read.strip())
+
+
+def _is_special(piece: str) -> bool:
+    return piece.startswith("<") and piece.endswith(">")

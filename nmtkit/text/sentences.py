@@ -1,0 +1,43 @@
+"""Where a line can be cut: between sentences, or at need within one."""
+
+import re
+from collections.abc import Iterator
+
+import sentencex
+
+Range = tuple[int, int]
+
+# Without one of these before more text, a line is one sentence.
+_POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff][^.!?]*?\w")
+_LINE = re.compile(r"[^\n]+")
+# Best first: between clauses, after a comma, between words.
+_CUTS = [
+    re.compile(pattern)
+    for pattern in (r"[.!?;:][\"'”’)]*\s|[。；：！？]|\s[-–—]\s", r",\s|[，、]", r"\s")
+]
+
+
+def sentence_ranges(text: str, language: str) -> Iterator[Range]:
+    """The sentences of `text`, with the white space around them. A newline always ends one."""
+    for line in _LINE.finditer(text):
+        start, stop = line.span()
+        if _POSSIBLE_END.search(line[0]):
+            for sentence in sentencex.segment(language, line[0])[:-1]:
+                end = text.index(sentence, start) + len(sentence)
+                yield start, end
+                start = end
+        yield start, stop
+
+
+def best_cut(text: str, start: int, end: int) -> int:
+    """The most natural place near the middle at which to cut text[start:end] in two."""
+    middle, reach = (start + end) // 2, (end - start) // 3
+    for pattern in _CUTS:
+        if cuts := [cut.end() for cut in pattern.finditer(text, middle - reach, middle + reach)]:
+            return min(cuts, key=lambda cut: abs(cut - middle))
+    return middle
+
+
+def trimmed(text: str, start: int, end: int) -> Range:
+    part = text[start:end].lstrip()
+    return end - len(part), end - len(part) + len(part.rstrip())

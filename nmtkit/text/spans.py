@@ -1,0 +1,116 @@
+"""The parts of a line that must reach the output byte for byte."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum
+from typing import NamedTuple
+
+import regex
+
+
+class Kind(Enum):
+    WORD = "word"  # Takes part in the sentence, so the model sees a stand-in for it.
+    MARK = "mark"  # Hidden from the model, and put back beside the words that it stood by.
+    BREAK = "break"  # Ends a sentence.
+    TERM = "term"  # Of a glossary.
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    target: str = ""  # A term's translation.
+
+
+# Scripts that put no spaces between words.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+UNSPACED_LANGUAGES = {"ja", "zh", "th", "lo", "km", "my", "bo"}
+
+_BLOCK_TAGS = "br|p|div|li|[ou]l|d[dlt]|t[dhr]|table|h[1-6r]|title|option|blockquote|section"
+_ATTRIBUTES = r"""(?:\s+[\w:.@-]++(?:\s*=\s*(?:"[^"]*+"|'[^']*+'|[^\s<>"']++))?)*+\s*/?"""
+_URL_CHARACTER = rf"""[^\s<>"“”«»()\[\]\u3000-\u303f\uff00-\uff0f{UNSPACED}]"""
+_PATTERNS = {
+    Kind.BREAK: rf"[\t\n]|(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>",
+    Kind.WORD: "|".join(
+        [
+            rf"\b(?i:[a-z][a-z+]{{1,15}}://|www\.|mailto:)"
+            rf"(?:{_URL_CHARACTER}|(?<=/\p{{L}}{{0,40}})\p{{L}}|[(\[]{_URL_CHARACTER}*+[)\]])+"
+            r"(?<![.,;:!?'’])",
+            r"(?<![\w.+%-])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++",
+            r"\{\{\{?[^{}]{0,200}+\}\}\}?|[$%#]?\{[^{}]{0,200}+\}",
+            r"%%|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?"
+            r"[sdiufFeEgGxXocpr@]|%[A-Z_]{2,}+%|(?<!\d)%\d\b",
+            r"\$[A-Za-z_]\w*+|\$\([^()]{1,200}+\)",
+            r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});",
+            r"(?<![!-~])(?=[!-~]{80})[^\s<>]{80,}+",  # No word is this long.
+        ]
+    ),
+    Kind.MARK: rf"</?(?:\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
+    r"|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X",
+}
+_SPAN = regex.compile("|".join(f"(?P<{kind.value}>{each})" for kind, each in _PATTERNS.items()))
+# Far quicker than the full pattern, and most lines fail it.
+_MAY_HOLD_SPAN = re.compile(r"[\t\n<{%$&@\u20e3\u231a-\U0010ffff]|://|[wW]\.")
+_TAG = re.compile(r"<(/?)([^\s/>]+)")
+
+_SEPARATOR = (
+    r"""\s\p{Pi}\p{Pf}\p{Pd}\p{Extended_Pictographic}\u3000-\u303f\uff01-\uff0f"'„‚()\[\],;!?¿¡"""
+)
+_INNER = rf"(?:[^{_SEPARATOR}{UNSPACED}]|[©®™])"
+_SPACED_WORD = rf"{_INNER}+(?<![.:])"
+_WORDS = {
+    False: regex.compile(rf"{_SPACED_WORD}|[{UNSPACED}]+|\X"),
+    True: regex.compile(rf"{_SPACED_WORD}|\X"),
+}
+_ALPHANUMERIC = re.compile(r"[^\W_]")
+
+
+def find_spans(line: str) -> list[Span]:
+    """Markup, placeholders, addresses and emoji, in order."""
+    if not _MAY_HOLD_SPAN.search(line) and (len(line) < 80 or max(map(len, line.split())) < 80):
+        return []
+    return [Span(*match.span(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)]
+
+
+def find_unreadable(text: str, lacking: set[str], unspaced: bool) -> Iterator[Span]:
+    """The words and signs that hold a `lacking` character."""
+    for word in _WORDS[unspaced].finditer(text):
+        if not lacking.isdisjoint(word[0]):
+            yield Span(*word.span(), Kind.WORD if _ALPHANUMERIC.search(word[0]) else Kind.MARK)
+
+
+def is_unspaced(language: str) -> bool:
+    return language[:2] in UNSPACED_LANGUAGES
+
+
+def mask(line: str, spans: list[Span], word: str, mark: str = " ") -> str:
+    """The line at its own length, with each span covered by a filler."""
+    if not spans:
+        return line
+    fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: "\n"}
+    parts, done = [], 0
+    for start, end, kind, _ in spans:
+        parts += line[done:start], fillers[kind] * (end - start)
+        done = end
+    return "".join(parts) + line[done:]
+
+
+def pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
+    """Each opening tag's closing tag and the reverse, for those that nest properly."""
+    partners: dict[Span, Span] = {}
+    unclosed: list[tuple[str, Span]] = []
+    depths: dict[str, list[int]] = {}
+    for span in spans:
+        tag = _TAG.match(line, span.start, span.end)
+        if span.kind is not Kind.MARK or not tag or line[span.end - 2] == "/":
+            continue
+        closing, name = tag[1], tag[2].lower()
+        if not closing:
+            depths.setdefault(name, []).append(len(unclosed))
+            unclosed.append((name, span))
+        elif depths.get(name):
+            depth = depths[name][-1]
+            partners[span], partners[unclosed[depth][1]] = unclosed[depth][1], span
+            while len(unclosed) > depth:
+                depths[unclosed.pop()[0]].pop()
+    return partners

@@ -1,0 +1,90 @@
+"""Translations as the text of an output file, and suspect ones as the text of a report."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nmtkit.config.translation import FormatConfig, TranslationConfig
+from nmtkit.forced.alignment import pharaoh
+from nmtkit.translation.records import Record
+from nmtkit.translation.results import Translation
+from nmtkit.translation.translator import Block
+
+
+class Written(NamedTuple):
+    """What one block adds to the output, the report and the summary."""
+
+    first: int
+    lines: int
+    tokens: int
+    output: str
+    report: str
+    suspicions: dict[str, int]
+
+
+class Formatter:
+    def __init__(self, config: TranslationConfig, layout: FormatConfig) -> None:
+        self._with_links = config.print_alignment
+        self._nbest = config.nbest > 1
+        self._render = self._moses if self._nbest else self._plain
+        if layout.format == "jsonl":
+            self._render = self._jsonl
+
+    def write(self, block: Block, translations: Sequence[Sequence[Translation]]) -> Written:
+        """The block's payload is its records."""
+        output, report, tokens = [], [], 0
+        suspicions: Counter[str] = Counter()
+        rows = zip(block.payload, translations, strict=True)
+        for number, (record, ranked) in enumerate(rows, block.first):
+            output.append(self._render(number, record, ranked))
+            best = ranked[0]
+            tokens += best.tokens
+            if best.suspicions:
+                suspicions.update(best.suspicions)
+                cells = str(number + 1), ", ".join(best.suspicions), record.text, best.text
+                report.append("\t".join(map(_cell, cells)) + "\n")
+        return Written(
+            block.first, len(output), tokens, "".join(output), "".join(report), suspicions
+        )
+
+    def _plain(self, _: int, record: Record, ranked: Sequence[Translation]) -> str:
+        return record.with_text(self._ending_in_links(ranked[0], ranked[0].text)) + "\n"
+
+    def _moses(self, number: int, _: Record, ranked: Sequence[Translation]) -> str:
+        entries = (
+            self._ending_in_links(
+                each,
+                # The separator is escaped as Moses does, so that the fields stay in their places.
+                f"{number} ||| {each.text.replace('|||', '&#124;' * 3)} ||| "
+                f"log_prob= {each.log_prob:.4f} ||| {each.score:.4f}",
+            )
+            for each in ranked
+        )
+        return "".join(entry.replace("\n", " ") + "\n" for entry in entries)
+
+    def _jsonl(self, number: int, record: Record, ranked: Sequence[Translation]) -> str:
+        described = {"line": number + 1, "source": record.text, **self._describe(ranked[0])}
+        if self._nbest:
+            described["nbest"] = list(map(self._describe, ranked))
+        return json.dumps(described, ensure_ascii=False) + "\n"
+
+    def _describe(self, translation: Translation) -> dict[str, Any]:
+        described = {
+            "translation": translation.text,
+            "score": round(translation.score, 4),
+            "log_prob": round(translation.log_prob, 4),
+            "tokens": translation.tokens,
+            "confidence": round(translation.confidence, 4),
+            "suspicions": translation.suspicions,
+        }
+        return described | ({"alignment": pharaoh(translation.links)} if self._with_links else {})
+
+    def _ending_in_links(self, translation: Translation, text: str) -> str:
+        return f"{text} ||| {pharaoh(translation.links)}" if self._with_links else text
+
+
+def _cell(text: str) -> str:
+    """Stays one cell of text in a spreadsheet, and sends no escape codes to a terminal."""
+    text = "".join(character if character.isprintable() else " " for character in text).strip()
+    return "'" + text if text.startswith(("=", "+", "-", "@", '"')) else text

@@ -1,0 +1,87 @@
+"""Translations with their scores, and how those of sentences add up to those of a line."""
+
+import heapq
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nmtkit.text.spans import is_unspaced
+from nmtkit.translation.planning import Plan
+
+LOOP_STOPPED = "loop stopped"
+LENGTH_LIMIT = "length limit"
+LIKELY_OMISSION = "likely omission"
+NUMBERS_CHANGED = "numbers changed"
+
+
+class Translation(NamedTuple):
+    """Of a sentence or a line. Text that needed no model has no tokens and scores zero."""
+
+    text: str
+    score: float = 0.0  # What the search ranks by: log_prob over the length to the power lenpen.
+    log_prob: float = 0.0
+    tokens: int = 0  # With end tokens.
+    suspicions: tuple[str, ...] = ()
+    links: tuple[tuple[int, int], ...] = ()  # Source and target words, from 0, if asked for.
+
+    @property
+    def confidence(self) -> float:
+        """The geometric mean of the tokens' probabilities."""
+        return math.exp(self.log_prob / self.tokens) if self.tokens else 1.0
+
+
+def best_combinations(
+    choices: Sequence[Sequence[Translation]], count: int
+) -> list[list[Translation]]:
+    """The `count` best ways to take one translation of each sentence."""
+    # Each combination is a chain of (last choice, the ones before), so that none is copied.
+    best: list[tuple[float, tuple]] = [(0.0, ())]
+    for options in choices:
+        longer = ((total + new.score, (new, chain)) for total, chain in best for new in options)
+        best = heapq.nlargest(count, longer, key=lambda entry: entry[0])
+    combinations = []
+    for _, chain in best:
+        parts = []
+        while chain:
+            part, chain = chain
+            parts.append(part)
+        combinations.append(parts[::-1])
+    return combinations
+
+
+def join(plan: Plan, parts: Sequence[Translation], target_language: str) -> Translation:
+    """A line's translation from one for each of its sentences."""
+    gaps = plan.gaps
+    if len(parts) == 1 and not gaps[0] and not gaps[1]:
+        return parts[0]
+    usual = "" if is_unspaced(target_language) else " "
+    between = (usual if gap in ("", " ") else gap for gap in gaps[1:-1])
+    target_gaps = [gaps[0], *between, gaps[-1]] if parts else gaps
+    texts = [part.text for part in parts]
+    links: tuple[tuple[int, int], ...] = ()
+    if any(part.links for part in parts):
+        originals = [sentence.original for sentence in plan.sentences]
+        offsets = zip(_first_words(gaps, originals), _first_words(target_gaps, texts), strict=True)
+        shifted = zip(parts, offsets, strict=True)
+        links = tuple(sorted({(i + s, j + t) for part, (s, t) in shifted for i, j in part.links}))
+    return Translation(
+        "".join(map(str.__add__, target_gaps, [*texts, ""])),
+        sum(part.score for part in parts),
+        sum(part.log_prob for part in parts),
+        sum(part.tokens for part in parts),
+        tuple(dict.fromkeys(suspicion for part in parts for suspicion in part.suspicions)),
+        links,
+    )
+
+
+def _first_words(gaps: Sequence[str], texts: Sequence[str]) -> list[int]:
+    """The number, in the whole line, of the word in which each text begins."""
+    firsts, count, in_word = [], 0, False
+    for gap, text in zip(gaps, texts, strict=False):
+        for piece in gap, text:
+            continues = in_word and bool(re.match(r"\S", piece))
+            first, count = count - continues, count - continues + len(piece.split())
+            in_word = not piece[-1].isspace() if piece else in_word
+        firsts.append(first)
+    return firsts
