@@ -22,7 +22,7 @@ Statistics = list[list[float]]
 # Few enough that their n-grams stay in the CPU's cache and are gone before they need collecting.
 CHUNK_SEGMENTS = 16
 SEGMENTS_PER_PROCESS = 200
-# TER's search for shifts takes seconds on a line of this length, and soon minutes beyond it.
+# TER's search for shifts takes seconds at half this length, and grows with about its cube.
 MAX_TER_WORDS = 1000
 
 

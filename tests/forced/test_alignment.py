@@ -42,7 +42,7 @@ def test_t5_links_are_close_to_the_gold_ones(real_data):
     checkpoint = load_model("google-t5/t5-small")
     aligner = Translator(checkpoint, target_lang="fr").aligner
     english, french, gold = (
-        (real_data / f"hansards/dev.{suffix}").read_text("utf-8").splitlines()
+        (real_data / f"hansards/test.{suffix}").read_text("utf-8").splitlines()
         for suffix in ("en", "fr", "align")
     )
     right = total = 0
@@ -53,4 +53,6 @@ def test_t5_links_are_close_to_the_gold_ones(real_data):
         sure = {link for link in line.split() if "-" in link}
         right += len(found & sure) + len(found & set(line.replace("?", "-").split()))
         total += len(found) + len(sure)
-    assert 1 - right / total < 0.1
+    error_rate = 100 * (1 - right / total)
+    print(f"Alignment error rate: {error_rate:.1f}")
+    assert error_rate < 10
