@@ -31,7 +31,7 @@ def draw_curves(entries: list[Entry], path: Path) -> None:
     titles = {loss: "Loss (nats a token)", bleu: "Validation BLEU (greedy)", rate: "Learning rate"}
     for axes, title in titles.items():
         axes.set_title(title, loc="left", fontsize=11)
-        axes.set(xlabel="update", xlim=(0, None), ylim=(0, None))
+        axes.set(xlabel="update", xlim=(0, None), ylim=(None if axes is loss else 0, None))
         axes.locator_params(nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)

@@ -1,5 +1,6 @@
 """How much of its budget a run has spent, and what follows: the rate, validations, the end."""
 
+import math
 from dataclasses import dataclass
 
 from nmtkit.config.training import Budget, TrainingConfig
@@ -18,6 +19,9 @@ VALIDATION_SPACING = 0.05
 # The share of wall time that validations may take, and likewise saves.
 PAUSE_SHARE = 0.02
 SAVE_SECONDS = 180
+# Start-up counts against --max-time up to the larger of these.
+STARTUP_SECONDS = 5
+STARTUP_SHARE = 0.25
 # Drawing the learning curve and leaving the process.
 EXIT_SECONDS = 1.5
 
@@ -38,9 +42,14 @@ class Schedule:
         if budget.max_seconds and progress.updates:
             pauses = 2 if self.config.average_checkpoints else 1
             closing = pauses * progress.pause_seconds + EXIT_SECONDS
-            room = budget.max_seconds - progress.startup_seconds - closing
+            room = budget.max_seconds - self.counted_startup(progress) - closing
             shares.append((progress.seconds - progress.startup_seconds) / room if room > 0 else 1)
         return max(shares)
+
+    def counted_startup(self, progress: Progress) -> float:
+        """Compiling kernels, once after installing, must not leave a short run without training."""
+        most = max(STARTUP_SECONDS, STARTUP_SHARE * (self.budget.max_seconds or math.inf))
+        return min(progress.startup_seconds, most)
 
     def warmth(self, progress: Progress) -> float:
         """The share of the warm-up done at the next update. A larger budget never lowers it."""

@@ -58,6 +58,9 @@ class Supervisor:
                 f"{updater.task.data.path} has no validation pairs to tell when to stop. Give "
                 "--max-time, --max-update or --max-epoch."
             )
+        if self.validation:
+            # Kernels are compiled now, so that the first validation shows what one costs.
+            self.validation.bleu(replace(updater.task.model, weights=updater.learner.weights()), 1)
         now = self.clock()
         self.journal = Journal(
             self.folder.path / METRICS_FILE, self.progress, self.config.tensorboard_logdir
@@ -78,7 +81,7 @@ class Supervisor:
         self.top_speed = max(self.top_speed, outcome.tokens / (now - self.update_time))
         self.update_time = now
         if progress.updates == 1:
-            progress.startup_seconds = now
+            self._note_startup()
         progress.finished = self.schedule.decay(progress) == 0
         if progress.finished or (not stopping and self._validation_due()):
             self._validate_and_save()
@@ -95,6 +98,14 @@ class Supervisor:
             self.drawing_time = now
         self.clock()
         self._show("training")
+
+    def _note_startup(self) -> None:
+        seconds = self.progress.startup_seconds = self.progress.seconds
+        if (extra := seconds - self.schedule.counted_startup(self.progress)) >= 1:
+            notices.info(
+                f"Starting took {seconds:.0f} s (kernels are compiled at their first use), so this "
+                f"run will end {extra:.0f} s after --max-time."
+            )
 
     @property
     def _turning(self) -> bool:

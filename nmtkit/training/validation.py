@@ -13,6 +13,7 @@ from nmtkit.metrics.corpus import corpus_bleu
 from nmtkit.training.learner import Learner
 from nmtkit.training.ranks import Ranks
 from nmtkit.training.task import Task
+from nmtkit.translation.translator import Translator
 
 notices = logging.getLogger(__name__)
 
@@ -60,21 +61,12 @@ class Validation:
         return total / int(self.split.target.lengths[pairs.indices].sum())
 
     def bleu(self, model: Checkpoint, lines: int) -> float:
-        try:
-            from nmtkit.translation.translator import Translator
-        except ImportError:
-            return 0.0
         wanted = np.isin(np.arange(len(self.split)), self._chosen(lines))
         sources, references = (
             list(compress(self.split.text(side), wanted)) for side in ("source", "target")
         )
-        translator = Translator(
-            model,
-            beam=1,
-            raw=True,
-            device=self.ranks.device,
-            threads=self.ranks.threads,
-        )
+        device, threads = self.ranks.device, self.ranks.threads
+        translator = Translator(model, beam=1, raw=True, device=device, threads=threads)
         return corpus_bleu(translator.translate(sources), references, self.task.corpus.target_lang)
 
     def _chosen(self, lines: int) -> Integers:

@@ -19,6 +19,18 @@ def test_the_first_limit_ends_the_run(run):
     assert run.column("epoch")[-1] == 2 > run.column("epoch")[-2]
 
 
+def test_a_slow_start_leaves_time_to_train(run, before_update, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def take_time(_):
+        now[0] += 5 if now[0] else 70
+
+    before_update(range(100), take_time)
+    assert "will end 55 s after --max-time" in run.train("--max-time", "1m")
+    assert run.column("seconds") == list(range(70, 116, 5))
+
+
 def test_early_stopping_winds_down_and_can_be_continued(run, monkeypatch):
     monkeypatch.setattr(Validation, "loss", lambda *_: 3.0)
     monkeypatch.setattr(Validation, "bleu", lambda *_: 20.0)
