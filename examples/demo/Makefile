@@ -4,7 +4,8 @@
 NMTKIT ?= ../../bin/nmtkit
 PYTHON ?= python3
 WORK ?= work
-TRAINING_TIME ?= 60s
+# Updates rather than time, so that a slow or busy machine gets as good a model.
+UPDATES ?= 500
 
 .PHONY: all clean
 
@@ -27,7 +28,7 @@ $(WORK)/data-bin: $(WORK)/bpe.model
 # Checkpoints appear while training is under way, so a stamp marks its end.
 $(WORK)/trained: $(WORK)/data-bin
 	$(NMTKIT) train $< --arch transformer-tiny --save-dir $(WORK)/checkpoints \
-		--max-time $(TRAINING_TIME)
+		--max-update $(UPDATES)
 	touch $@
 
 $(WORK)/hyp.de: $(WORK)/trained
