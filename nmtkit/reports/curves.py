@@ -4,6 +4,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from nmtkit.files import staged
 from nmtkit.training.journal import Entry
@@ -32,6 +33,7 @@ def draw_curves(entries: list[Entry], path: Path) -> None:
     for axes, title in titles.items():
         axes.set_title(title, loc="left", fontsize=11)
         axes.set(xlabel="update", xlim=(0, None), ylim=(None if axes is loss else 0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)

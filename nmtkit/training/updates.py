@@ -17,7 +17,7 @@ from nmtkit.training.task import Task
 notices = logging.getLogger(__name__)
 
 MOST_SKIPPED_IN_A_ROW = 10
-TRIAL_BATCHES = 3
+TRIAL_PAIRS = 3
 
 
 class Outcome(NamedTuple):
@@ -51,8 +51,8 @@ class Updater:
 
     def check_weights(self, progress: Progress) -> None:
         """Weights that have just overflowed must not be saved as the place to go on from."""
-        for batch in self.batches.pool(*progress.position[:2])[:TRIAL_BATCHES]:
-            self._accumulate([(batch, 0)], progress.epochs)
+        for batch in self.batches.pool(*progress.position[:2])[:TRIAL_PAIRS]:
+            self._accumulate([(batch._replace(indices=batch.indices[:1]), 0)], progress.epochs)
             finite = self.learner.gradient.norm().isfinite().item()
             self.learner.discard()
             if finite:

@@ -30,12 +30,16 @@ class Validation:
         self.task, self.ranks = task, ranks
         self.split = task.corpus.splits["valid"]
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
-        self.usable = np.flatnonzero(lengths <= LONGEST_PAIR)
-        if left_out := len(self.split) - len(self.usable):
+        usable = np.flatnonzero(lengths <= LONGEST_PAIR)
+        if left_out := len(self.split) - len(usable):
             notices.info(
                 f"Validation leaves out {left_out:,} of {len(self.split):,} pairs, which are "
                 f"longer than {LONGEST_PAIR:,} tokens."
             )
+        self.usable = _spread(usable, min(len(usable), MOST_LINES))
+        wanted = np.isin(np.arange(len(self.split)), self.usable)
+        pairs = zip(self.split.text("source"), self.split.text("target"), strict=True)
+        self.texts = dict(zip(self.usable, compress(pairs, wanted), strict=True))
 
     @classmethod
     def of(cls, task: Task, ranks: Ranks) -> Self | None:
@@ -44,31 +48,30 @@ class Validation:
         return validation if validation and len(validation.usable) else None
 
     def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
-        lines = MOST_LINES
+        lines = len(self.usable)
         if max_seconds:
             tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
             mean_length = self.split.target.lengths[self.usable].mean()
-            lines = int(np.clip(tokens / mean_length, FEWEST_LINES, MOST_LINES))
-        if lines < len(self.usable):
-            notices.info(f"To save time, validation uses {lines:,} of {len(self.usable):,} pairs.")
-        return min(lines, len(self.usable))
+            lines = min(lines, max(FEWEST_LINES, int(tokens / mean_length)))
+        if lines < len(self.usable) or MOST_LINES == lines < len(self.split):
+            notices.info(f"To save time, validation uses {lines:,} of {len(self.split):,} pairs.")
+        return lines
 
     def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
         """In nats a token."""
-        pairs = Batch(self.split.source, self.split.target, self._chosen(lines))
+        pairs = Batch(self.split.source, self.split.target, _spread(self.usable, lines))
         batches = cut(pairs, max_tokens, LONGEST_PAIR)
         total = sum(learner.loss(*self.task.example(batch)) for batch in batches)
         return total / int(self.split.target.lengths[pairs.indices].sum())
 
     def bleu(self, model: Checkpoint, lines: int) -> float:
-        wanted = np.isin(np.arange(len(self.split)), self._chosen(lines))
-        sources, references = (
-            list(compress(self.split.text(side), wanted)) for side in ("source", "target")
-        )
+        pairs = [self.texts[index] for index in _spread(self.usable, lines)]
+        sources, references = zip(*pairs, strict=True)
         device, threads = self.ranks.device, self.ranks.threads
         translator = Translator(model, beam=1, raw=True, device=device, threads=threads)
         return corpus_bleu(translator.translate(sources), references, self.task.corpus.target_lang)
 
-    def _chosen(self, lines: int) -> Integers:
-        """Spread evenly, since a validation set is often sorted by document or domain."""
-        return self.usable[np.arange(lines) * len(self.usable) // lines]
+
+def _spread(indices: Integers, count: int) -> Integers:
+    """Chosen evenly, since a validation set is often sorted by document or domain."""
+    return indices[np.arange(count) * len(indices) // max(count, 1)]

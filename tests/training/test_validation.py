@@ -39,6 +39,11 @@ def test_over_long_and_empty_pairs_are_not_fatal(make_run, prepare, corpus, tmp_
     assert run.column("valid_loss")
 
 
+def test_a_large_validation_set_is_sampled(run, monkeypatch):
+    monkeypatch.setattr("nmtkit.training.validation.MOST_LINES", 7)
+    assert "validation uses 7 of 40 pairs" in run.train("--max-update", 2)
+
+
 def test_without_validation_a_budget_is_needed(make_run, prepare, corpus):
     run = make_run(prepare("--trainpref", corpus / "test", "--holdout", 0))
     assert "Give --max-time" in run.train(fails=True)
