@@ -14,7 +14,7 @@ def main():
     parser.add_argument("--beam", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
-    parser.add_argument("--batch", type=int, default=64, help="in sentences")
+    parser.add_argument("--batch", type=int, default=1024, help="in source tokens")
     parser.add_argument("--interactive", action="store_true", help="answer each line at once")
     args = parser.parse_args()
 
@@ -30,6 +30,7 @@ def main():
             [[*prompt, *tokens, "</s>"] for tokens in encoded],
             beam_size=args.beam,
             max_batch_size=args.batch,
+            batch_type="tokens",
             max_decoding_length=3 * max(map(len, encoded)) + 10,
             disable_unk=True,
         )

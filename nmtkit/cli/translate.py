@@ -1,5 +1,6 @@
 """`nmtkit translate`."""
 
+import gc
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -53,6 +54,10 @@ def translate(
     """
     if data and (path or data.is_file()):
         raise click.UsageError("DATA is a folder from `nmtkit preprocess`. Give text to -i.")
+
+    # Walking numba's many objects would take a fifth of a short run, here and again at exit.
+    gc.set_threshold(100_000)
+    click.get_current_context().call_on_close(gc.freeze)
 
     from nmtkit.files import refuse_overwriting
     from nmtkit.reports.progress import progress

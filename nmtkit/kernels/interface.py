@@ -46,6 +46,9 @@ class LinearSpec(NamedTuple):
     activation: Activation | None = None
     gated: bool = False
     scale: float = 1.0
+    # Hints for quantization: what the inputs have just been through.
+    after_relu: bool = False
+    after_norm: NormSpec | None = None  # Of a head only.
 
 
 class EmbeddingSpec(NamedTuple):

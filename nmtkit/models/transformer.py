@@ -63,9 +63,8 @@ class Block:
         norm = parts.norm(f"{name}.norm")
         pre_norm = parts.config.norm_position == "pre"
         self.open = kernels.linear(opening._replace(norm=norm if pre_norm else None))
-        self.output = kernels.linear(
-            parts.matrix(f"{name}.output", hidden_width, parts.config.width)
-        )
+        closing = parts.matrix(f"{name}.output", hidden_width, parts.config.width)
+        self.output = kernels.linear(closing._replace(after_relu=opening.activation == "relu"))
         self.post_norm = None if pre_norm else kernels.norm(norm)
 
     @classmethod
@@ -107,9 +106,8 @@ class Stack:
         self.embed = kernels.embedding(EmbeddingSpec(table, scale, parts.sinusoids))
         self.attention = kernels.attention(parts.attention(f"{name}.relative_bias", decodes))
         self.layers = [Layer(parts, f"{name}.{index}", decodes) for index in range(depth)]
-        self.norm = (
-            kernels.norm(parts.norm(f"{name}.norm")) if config.norm_position == "pre" else None
-        )
+        self.norm_spec = parts.norm(f"{name}.norm") if config.norm_position == "pre" else None
+        self.norm = kernels.norm(self.norm_spec) if self.norm_spec else None
 
     def __call__(
         self,
@@ -159,6 +157,7 @@ class Transformer:
                 target_table if config.tie_output else parts.table("output.weight", size),
                 weights.take("output.bias", size) if config.output_bias else None,
                 scale=config.width**-0.5 if config.scale_output else 1.0,
+                after_norm=self.decoder.norm_spec,
             )
         )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.interface import Floats, Ints
 from nmtkit.search.constraints import progress
-from nmtkit.search.grammar import Grammar
+from nmtkit.search.grammar import AFTER_PHRASE, Grammar
 from nmtkit.search.state import Beams, Rules, free_entries, row_of
 
 CANDIDATE = np.dtype(
@@ -143,6 +143,8 @@ def _select(
                 parent.looped,
             )
             child.state = grammar.transitions[parent.state, grammar.classes[candidate.token]]
+            if child.met != parent.met:
+                child.state = AFTER_PHRASE
     # Under constraints the first to end are those that blurted their phrases out.
     enough = slot.finished == slot.width and not slot.phrase_count
     slot.position, slot.live = length, 0 if enough else live

@@ -8,7 +8,7 @@ from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.interface import Choices, Ints, Lookup, Packed
 from nmtkit.search.constraints import list_repeating_tokens, looping_token, matched, most_copies
 from nmtkit.search.grammar import END, START, UNREACHABLE, Grammar
-from nmtkit.search.state import NO_ENTRY, Beams, Rules, row_of, take_entry
+from nmtkit.search.state import NO_PAGE, Beams, Rules, row_of, take_entry
 
 
 @kernel
@@ -18,7 +18,7 @@ def open_slots(beams: Beams, indices: Ints, sources: Packed, start_id: int) -> I
     for number, index in enumerate(indices):
         start, stop = sources.offsets[number], sources.offsets[number + 1]
         slot, row = beams.slots[index], row_of(beams.slots, index, 0, 0)
-        slot.live, slot.finished, slot.position, slot.entries = 1, 0, 0, NO_ENTRY
+        slot.live, slot.finished, slot.position, slot.entries, slot.page = 1, 0, 0, 0, NO_PAGE
         first = beams.hypotheses[row]
         first.log_prob, first.state, first.met, first.looped = 0, START, 0, False
         beams.tokens[row, 0] = start_id

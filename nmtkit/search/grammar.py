@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from nmtkit.kernels.interface import Ints
 
-# A token of one byte has that byte as its class. The other classes:
-WORD, BLANK, END, NEVER = range(256, 260)
-# Before anything visible, and between characters. The other states lie within a character.
-START, TEXT = 0, 1
+# A token of one byte has that byte as its class. A SUFFIX would lengthen the word before it.
+WORD, SUFFIX, BLANK, END, NEVER = range(256, 261)
+# Before anything visible, after a required phrase, and between any other characters.
+# The remaining states lie within a character.
+START, AFTER_PHRASE, TEXT = range(3)
 UNREACHABLE = np.iinfo(np.int16).max
 
 _TAIL = range(0x80, 0xC0)
@@ -62,7 +63,10 @@ def _classify(spelling: bytes | None) -> int:
         return NEVER
     if spelling.isspace():
         return BLANK
-    return spelling[0] if len(spelling) == 1 else WORD
+    if len(spelling) == 1:
+        return spelling[0]
+    # Scripts that go without spaces begin at U+0E00.
+    return SUFFIX if spelling[:1].isalnum() or b"\xc3" <= spelling < b"\xe0\xb8" else WORD
 
 
 def _tables() -> tuple[Ints, NDArray[np.int16]]:
@@ -77,7 +81,10 @@ def _tables() -> tuple[Ints, NDArray[np.int16]]:
             origins = [states[character[:read]]] if read else [START, TEXT]
             transitions[origins, span.start : span.stop] = states.get(character[: read + 1], TEXT)
             needs[origins, span.start : span.stop] = len(character) - read
-    needs[[START, TEXT], WORD] = needs[TEXT, BLANK] = 1
+    needs[[START, TEXT], WORD : SUFFIX + 1] = needs[TEXT, BLANK] = 1
     needs[TEXT, END] = 0
     transitions[START, BLANK], needs[START, BLANK] = START, 2
+    transitions[AFTER_PHRASE], needs[AFTER_PHRASE] = transitions[TEXT], needs[TEXT]
+    alphanumeric = [byte for byte in range(0x80) if chr(byte).isalnum()]
+    needs[AFTER_PHRASE, [*alphanumeric, *range(0xC3, 0xE0), SUFFIX]] = UNREACHABLE
     return transitions, needs

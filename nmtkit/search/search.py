@@ -1,18 +1,17 @@
 """Beam search over a batch whose slots are refilled as sentences end."""
 
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from nmtkit.config.search import SearchConfig
-from nmtkit.kernels.interface import Packed
+from nmtkit.kernels.interface import Ints, Packed
 from nmtkit.search.advance import advance
 from nmtkit.search.expand import expand, open_slots
 from nmtkit.search.grammar import Grammar
 from nmtkit.search.interface import Hypothesis, Request, Steps
 from nmtkit.search.sampling import sample
-from nmtkit.search.state import Beams, Rules
+from nmtkit.search.state import PAGE, Beams, Rules
 
 Key = TypeVar("Key")
 
@@ -31,7 +30,7 @@ class Capacity(NamedTuple):
         cls, slots: int, budget: int, source_length: int, target_length: int, config: SearchConfig
     ) -> "Capacity":
         """Stays within the `budget` of entries, unless a single request could need more."""
-        largest = source_length + (config.width + _PHRASE_WIDTH) * (target_length + 1)
+        largest = source_length + (config.width + _PHRASE_WIDTH) * (target_length + 1) + PAGE
         return cls(slots, max(min(budget, slots * largest), largest), source_length, target_length)
 
 
@@ -108,25 +107,27 @@ class Search(Generic[Key]):
             k = min(config.width + 1, len(choices.classes))
             candidates = model.head.top_k(states, k, choices)
         complete = advance(beams, self._grammar, self._rules, *candidates)
-        return [self._release(slot) for slot in complete.tolist()]
+        return self._release(complete) if len(complete) else []
 
     def _needs(self, request: Request) -> tuple[int, int]:
         """The request's beam width, and the most cache entries that it can come to hold."""
         width = self._config.width
         if request.phrases:
             width += min(sum(map(len, request.phrases)), _PHRASE_WIDTH)
-        return width, len(request.source) + width * (request.limit + 1)
+        return width, len(request.source) + width * (request.limit + 1) + PAGE
 
-    def _release(self, slot: int) -> tuple[Key, list[Hypothesis]]:
-        key, request = self._running.pop(slot)
-        self._unreserved += self._needs(request)[1]
-        self._free.append(slot)
-        return key, list(self._finished(slot))
-
-    def _finished(self, slot: int) -> Iterator[Hypothesis]:
-        beams = self._beams
+    def _release(self, slots: Ints) -> list[tuple[Key, list[Hypothesis]]]:
+        beams, results = self._beams, []
         wanted = 1 if self._config.sampling else self._config.candidates
-        for place in range(min(wanted, beams.slots[slot]["finished"])):
-            _, log_prob, length, looped = beams.finished[place, slot].item()
-            tokens = beams.finished_tokens[place, slot, :length].tolist()
-            yield Hypothesis(tokens, log_prob, bool(looped))
+        counts = beams.slots["finished"][slots].tolist()
+        rankings = beams.finished[:wanted, slots].T.tolist()
+        for slot, count, ranking in zip(slots.tolist(), counts, rankings, strict=True):
+            key, request = self._running.pop(slot)
+            self._unreserved += self._needs(request)[1]
+            self._free.append(slot)
+            hypotheses = [
+                Hypothesis(beams.finished_tokens[place, slot, :length].tolist(), log_prob, looped)
+                for place, (_, log_prob, length, looped) in enumerate(ranking[:count])
+            ]
+            results.append((key, hypotheses))
+        return results

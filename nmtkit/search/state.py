@@ -12,7 +12,9 @@ from nmtkit.kernels.compiler import inline
 from nmtkit.kernels.interface import Ints
 
 MAX_PHRASES = 30
-NO_ENTRY = -1
+# Cache entries are handed out in pages, so that a sentence's entries lie together in memory.
+PAGE = 16
+NO_PAGE = -1
 
 SLOT = np.dtype(
     [
@@ -25,7 +27,8 @@ SLOT = np.dtype(
         ("source_length", "i4"),
         ("prefix_length", "i4"),
         ("phrase_count", "i4"),
-        ("entries", "i4"),  # The head of the list of entries that the slot holds.
+        ("page", "i4"),  # The newest in the list of pages that the slot holds.
+        ("entries", "i4"),  # How many it has used.
     ]
 )
 HYPOTHESIS = np.dtype(
@@ -36,7 +39,9 @@ HYPOTHESIS = np.dtype(
         ("looped", "i4"),
     ]
 )
-FINISHED = np.dtype([("score", "f4"), ("log_prob", "f4"), ("length", "i4"), ("looped", "i4")])
+FINISHED = np.dtype(
+    [("score", "f4"), ("log_prob", "f4"), ("length", "i4"), ("looped", "?")], align=True
+)
 
 
 class Rules(NamedTuple):
@@ -58,14 +63,14 @@ class Beams(NamedTuple):
     ancestors: Ints  # [R, L] the cache entry of each of those
     finished: NDArray[Any]  # [width, S] of FINISHED, best first
     finished_tokens: Ints  # [width, S, L]
-    links: Ints  # [E + 1] each entry's successor in its list; the last heads the free list
+    links: Ints  # [E / PAGE + 1] each page's successor in its list; the last heads the free list
 
     @classmethod
     def empty(
         cls, slots: int, width: int, source_length: int, length: int, entries: int
     ) -> "Beams":
-        links = np.arange(1, entries + 2, dtype=np.int32)
-        links[-2:] = NO_ENTRY, 0
+        links = np.arange(1, entries // PAGE + 2, dtype=np.int32)
+        links[-2:] = NO_PAGE, 0
         return cls(
             slots=np.zeros(slots, SLOT),
             sources=np.zeros((slots, source_length), np.int32),
@@ -89,16 +94,18 @@ def row_of(slots: NDArray[Any], slot: int, place: int, position: int) -> int:
 
 @inline
 def take_entry(links: Ints, slot: Any) -> int:
-    """The entry freed last, so that no more memory is touched than is needed at once."""
-    entry = links[-1]
-    links[-1], links[entry] = links[entry], slot.entries
-    slot.entries = entry
-    return entry
+    """New pages are those freed last, so that no more memory is touched than is needed at once."""
+    if slot.entries % PAGE == 0:
+        page = links[-1]
+        links[-1], links[page] = links[page], slot.page
+        slot.page = page
+    slot.entries += 1
+    return slot.page * PAGE + (slot.entries - 1) % PAGE
 
 
 @inline
 def free_entries(links: Ints, slot: Any) -> None:
-    while slot.entries != NO_ENTRY:
-        entry = slot.entries
-        slot.entries, links[entry] = links[entry], links[-1]
-        links[-1] = entry
+    while slot.page != NO_PAGE:
+        page = slot.page
+        slot.page, links[page] = links[page], links[-1]
+        links[-1] = page

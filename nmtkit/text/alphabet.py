@@ -35,6 +35,9 @@ class Alphabet:
         self._known.update(set(text) - unreadable)
         return unreadable
 
+    def reads_as_it_is(self, text: str) -> bool:
+        return not self.unreadable(text) and self.simplify(text) == text
+
     def simplify(self, text: str) -> str:
         """Put plain forms in place of typographic ones that the model lacks."""
         return text if text.isascii() else text.translate(self._plain_forms)

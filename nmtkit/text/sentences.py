@@ -7,8 +7,8 @@ import sentencex
 
 Range = tuple[int, int]
 
-# Without one of these before more text, a line is one sentence.
-_POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff][^.!?]*?\w")
+_POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
+_WORD = re.compile(r"\w")
 _LINE = re.compile(r"[^\n]+")
 # Best first: between clauses, after a comma, between words.
 _CUTS = [
@@ -17,11 +17,17 @@ _CUTS = [
 ]
 
 
+def may_hold_sentences(line: str) -> bool:
+    """Whether anything that could end a sentence is followed by more text."""
+    end = _POSSIBLE_END.search(line)
+    return bool(end and _WORD.search(line, end.end()))
+
+
 def sentence_ranges(text: str, language: str) -> Iterator[Range]:
     """The sentences of `text`, with the white space around them. A newline always ends one."""
     for line in _LINE.finditer(text):
         start, stop = line.span()
-        if _POSSIBLE_END.search(line[0]):
+        if may_hold_sentences(line[0]):
             for sentence in sentencex.segment(language, line[0])[:-1]:
                 end = text.index(sentence, start) + len(sentence)
                 yield start, end

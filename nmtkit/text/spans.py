@@ -26,6 +26,7 @@ class Span(NamedTuple):
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 UNSPACED_LANGUAGES = {"ja", "zh", "th", "lo", "km", "my", "bo"}
 
+_NO_WORD = 80  # No word is this long; a key or a hash may be.
 _BLOCK_TAGS = "br|p|div|li|[ou]l|d[dlt]|t[dhr]|table|h[1-6r]|title|option|blockquote|section"
 _ATTRIBUTES = r"""(?:\s+[\w:.@-]++(?:\s*=\s*(?:"[^"]*+"|'[^']*+'|[^\s<>"']++))?)*+\s*/?"""
 _URL_CHARACTER = rf"""[^\s<>"“”«»()\[\]\u3000-\u303f\uff00-\uff0f{UNSPACED}]"""
@@ -42,15 +43,14 @@ _PATTERNS = {
             r"[sdiufFeEgGxXocpr@]|%[A-Z_]{2,}+%|(?<!\d)%\d\b",
             r"\$[A-Za-z_]\w*+|\$\([^()]{1,200}+\)",
             r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});",
-            r"(?<![!-~])(?=[!-~]{80})[^\s<>]{80,}+",  # No word is this long.
+            rf"(?<![!-~])(?=[!-~]{{{_NO_WORD}}})[^\s<>]{{{_NO_WORD},}}+",
         ]
     ),
     Kind.MARK: rf"</?(?:\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
     r"|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X",
 }
 _SPAN = regex.compile("|".join(f"(?P<{kind.value}>{each})" for kind, each in _PATTERNS.items()))
-# Far quicker than the full pattern, and most lines fail it.
-_MAY_HOLD_SPAN = re.compile(r"[\t\n<{%$&@\u20e3\u231a-\U0010ffff]|://|[wW]\.")
+_SIGN_OF_SPAN = re.compile(r"[\t\n<{%$&@\u20e3\u231a-\U0010ffff]")
 _TAG = re.compile(r"<(/?)([^\s/>]+)")
 
 _SEPARATOR = (
@@ -65,9 +65,16 @@ _WORDS = {
 _ALPHANUMERIC = re.compile(r"[^\W_]")
 
 
+def may_hold_span(line: str) -> bool:
+    """Far quicker than `find_spans`, and false for most lines."""
+    if _SIGN_OF_SPAN.search(line) or "://" in line or "ww." in line.lower():
+        return True
+    return len(line) >= _NO_WORD and max(map(len, line.split(" "))) >= _NO_WORD
+
+
 def find_spans(line: str) -> list[Span]:
     """Markup, placeholders, addresses and emoji, in order."""
-    if not _MAY_HOLD_SPAN.search(line) and (len(line) < 80 or max(map(len, line.split())) < 80):
+    if not may_hold_span(line):
         return []
     return [Span(*match.span(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)]
 

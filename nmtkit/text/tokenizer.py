@@ -63,7 +63,11 @@ class Tokenizer:
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The ids of each line, without an end token."""
-        return list(map(self.encode_prepared, self.prepare(lines)))
+        texts = self.prepare(lines)
+        # One call for many lines gives up the GIL once, not once a line.
+        if len(texts) > 1 and not any(WORD_MARKER in text for text in texts):
+            return self._processor.encode(texts, num_threads=1)
+        return list(map(self.encode_prepared, texts))
 
     def prepare(self, lines: Iterable[str]) -> list[str]:
         """The text that is cut into pieces."""

@@ -12,13 +12,13 @@ from nmtkit.models.stepping import TransformerSteps
 from nmtkit.search.ensemble import Ensemble
 from nmtkit.search.grammar import Grammar
 from nmtkit.search.search import Capacity, Search
+from nmtkit.translation.dispatch import BLOCK_LINES
 from nmtkit.translation.workers import Work, Workers
 
 # Numbers in one worker's cache if every sentence ran to its limit. A fifth of it is usual.
 _CACHE_BUDGET = {"cpu": 1 << 28, "cuda": 1 << 31}
-# Hypotheses in a step. Fewer leave a processor waiting for weights; more overflow its caches.
-_ROWS = {"cpu": 256, "cuda": 4096}
-_MOST_CPU_SLOTS = 128
+# Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
+_ROWS = {"cpu": 288, "cuda": 4096}
 
 
 class Engine:
@@ -35,19 +35,16 @@ class Engine:
         )
         kind = self.backend.device.partition(":")[0]
         entry_size = sum(2 * shape.attention_width * shape.decoder_layers for shape in shapes)
-        slots = max(_ROWS[kind] // config.width, 1)
-        self._capacity = Capacity.of(
-            config.batch_size or (min(slots, _MOST_CPU_SLOTS) if kind == "cpu" else slots),
-            _CACHE_BUDGET[kind] // entry_size,
-            MAX_POSITIONS,
-            MAX_POSITIONS - 1,
-            config,
-        )
-        self.worker_count = config.cores if kind == "cpu" else 1
+        slots = config.batch_size or max(_ROWS[kind] // max(config.width, 3), 1)
+        budget = _CACHE_BUDGET[kind] // entry_size
+        self._capacity = Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config)
+        self._worker_count = config.cores if kind == "cpu" else 1
+        # Enough that no worker runs dry while the oldest block waits for its longest sentence.
+        self.blocks_ahead = 2 + self._worker_count * (1 + 4 * slots // BLOCK_LINES)
         self._idle: list[Search[Work]] = []
 
     def workers(self) -> Workers:
-        return Workers(self.worker_count, self._search, self.backend.precision != "int8")
+        return Workers(self._worker_count, self._search, self.backend.precision != "int8")
 
     @contextmanager
     def _search(self) -> Iterator[Search[Work]]:

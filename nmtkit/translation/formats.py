@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig, TranslationConfig
 from nmtkit.forced.alignment import pharaoh
+from nmtkit.translation.dispatch import Block
 from nmtkit.translation.records import Record
 from nmtkit.translation.results import Translation
-from nmtkit.translation.translator import Block
 
 
 class Written(NamedTuple):

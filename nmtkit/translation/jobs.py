@@ -15,11 +15,12 @@ from nmtkit.config.translation import ShardConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.files import is_plain_file_name, locked
 from nmtkit.text.lines import is_standard_stream, open_output
+from nmtkit.translation.dispatch import BLOCK_LINES
 from nmtkit.translation.formats import Formatter, Written
 from nmtkit.translation.journal import Journal
 from nmtkit.translation.ranks import Ranks
 from nmtkit.translation.source import Source, Survey
-from nmtkit.translation.translator import BLOCK_LINES, Translator
+from nmtkit.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 

@@ -3,15 +3,24 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nmtkit.checkpoint import Checkpoint, Direction
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.alphabet import Alphabet
 from nmtkit.text.glossary import Glossary
-from nmtkit.text.sentences import Range, best_cut, sentence_ranges, trimmed
-from nmtkit.text.spans import Kind, Span, find_spans, find_unreadable, is_unspaced, mask, pair_tags
+from nmtkit.text.sentences import Range, best_cut, may_hold_sentences, sentence_ranges, trimmed
+from nmtkit.text.spans import (
+    Kind,
+    Span,
+    find_spans,
+    find_unreadable,
+    is_unspaced,
+    mask,
+    may_hold_span,
+    pair_tags,
+)
 from nmtkit.translation.stand_ins import StandIns
 
 _LETTER = re.compile(r"[^\W\d_]")
@@ -89,11 +98,33 @@ class Planner:
         self._alphabet = Alphabet(self._tokenizer)
         self._stand_ins = StandIns(self._alphabet, checkpoint.tokenizers.target)
 
-    def plan_raw(self, line: str) -> Plan:
-        [ids] = self._tokenizer.encode([line])
-        return Plan(["", ""], [Sentence(line, line, ids)]) if ids else Plan([line], [])
+    def plan_raw(self, lines: Sequence[str]) -> list[Plan]:
+        return [
+            Plan(["", ""], [Sentence(line, line, ids)]) if ids else Plan([line], [])
+            for line, ids in zip(lines, self._tokenizer.encode(lines), strict=True)
+        ]
 
-    def plan(self, original: str, split_sentences: bool = True) -> Plan:
+    def plan(self, lines: Sequence[str]) -> list[Plan]:
+        # Most lines are one sentence with nothing to protect, and are encoded in one call.
+        plain = list(filter(self._is_plain, dict.fromkeys(lines)))
+        ready = {
+            line: plan
+            for line, plan in zip(plain, self.plan_raw(plain), strict=True)
+            if all(len(sentence.ids) <= self._max_length for sentence in plan.sentences)
+        }
+        return [ready.get(line) or self.plan_line(line) for line in lines]
+
+    def _is_plain(self, line: str) -> bool:
+        return not (
+            self._glossary
+            or line != line.strip()
+            or not _LETTER.search(line)
+            or not self._alphabet.reads_as_it_is(line)
+            or may_hold_span(line)
+            or may_hold_sentences(line)
+        )
+
+    def plan_line(self, original: str, split_sentences: bool = True) -> Plan:
         if not _LETTER.search(original):
             return Plan([original], [])
         text = unicodedata.normalize("NFC", original)

@@ -1,4 +1,4 @@
-"""The processes of one `translate` under torchrun. They share files, and only wait for each other."""
+"""The processes of one `translate` under torchrun. They share files, and wait for each other."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Finding the text to translate in a line of TSV or JSONL. The rest of the line is kept as it is."""
+"""Finding the text to translate in a line of TSV or JSONL. The rest is kept as it is."""
 
 import json
 import re

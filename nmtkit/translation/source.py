@@ -10,8 +10,8 @@ from nmtkit.config.translation import FormatConfig
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks, read_lines
+from nmtkit.translation.dispatch import BLOCK_LINES, Block
 from nmtkit.translation.records import RecordReader
-from nmtkit.translation.translator import BLOCK_LINES, Block
 
 
 def split_text(data: Path, split: str) -> Path:

@@ -32,10 +32,13 @@ class SentenceTask:
     """Searches freely first: a model mostly writes the wanted phrases unforced, and better."""
 
     def __init__(
-        self, setting: Setting, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]
+        self, setting: Setting, sentence: Sentence, prefix_text: str, seed: Sequence[int]
     ) -> None:
         config, tokenizers, prompt, *_ = setting
         self._setting, self._sentence = setting, sentence
+        [prefix] = tokenizers.target.encode([prefix_text]) if prefix_text else [[]]
+        if tokenizers.target.unknown_id in prefix:
+            raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
         source = [*prompt, *sentence.ids, tokenizers.source.end_id]
         if len(source) > MAX_POSITIONS or len(prefix) >= _LONGEST:
             raise NmtkitError(

@@ -1,12 +1,11 @@
 """From lines to lines: the class behind `nmtkit translate`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import TranslationConfig
@@ -18,31 +17,14 @@ from nmtkit.metrics.consensus import agreements
 from nmtkit.text.glossary import Glossary
 from nmtkit.text.lines import clean_text
 from nmtkit.text.spans import is_unspaced
+from nmtkit.translation.dispatch import BLOCK_LINES, Block, Dispatcher
 from nmtkit.translation.engine import Engine
-from nmtkit.translation.planning import Plan, Planner, Sentence
+from nmtkit.translation.planning import Plan, Planner
 from nmtkit.translation.read_ahead import read_ahead
 from nmtkit.translation.results import Translation, best_combinations, join
 from nmtkit.translation.tasks import SentenceTask, Setting
-from nmtkit.translation.workers import Workers
 
 Model = str | os.PathLike[str] | Checkpoint
-
-BLOCK_LINES = 256
-# Sentences whose translations are kept, so that a repeat costs nothing.
-_REMEMBERED = 8192
-
-
-class Block(NamedTuple):
-    """Lines that are submitted together."""
-
-    first: int  # The first line's number in the whole input, from 0; it seeds sampling.
-    lines: Sequence[str]
-    prefixes: Sequence[str] = ()  # What each translation must begin with.
-    payload: Any = None  # The caller's own.
-
-
-# For each line: its plan, and for each of its sentences the tasks that translate it.
-_Planned = list[tuple[Plan, list[list[SentenceTask]]]]
 
 
 class Translator:
@@ -89,63 +71,14 @@ class Translator:
 
     def translate_blocks(
         self, blocks: Iterable[Block]
-    ) -> Iterator[tuple[Block, list[list[Translation]]]]:
+    ) -> Generator[tuple[Block, list[list[Translation]]], None, None]:
         """Each block is answered when it is done, even while `blocks` waits for more input."""
         with closing(self.engine.workers()) as workers:
-            submit = self._submitter(workers)
-            ahead = read_ahead(map(submit, blocks), 2 * self.engine.worker_count + 2)
-            with closing(ahead):
-                for block, planned, done in ahead:
+            submit = Dispatcher(self._planner, self._setting, workers).submit
+            with closing(read_ahead(map(submit, blocks), self.engine.blocks_ahead)) as submitted:
+                for block, plans, tasks, done in submitted:
                     done.result()
-                    yield block, [self._assemble(*line) for line in planned]
-
-    def _submitter(
-        self, workers: Workers
-    ) -> Callable[[Block], tuple[Block, _Planned, Future[None]]]:
-        config = self.config
-        remembered: dict[tuple[str, str], list[SentenceTask]] = {}
-        # Only in int8 is an earlier block's result the very one that this block would get.
-        memory = _REMEMBERED if self.engine.backend.precision == "int8" else 0
-
-        def submit(block: Block) -> tuple[Block, _Planned, Future[None]]:
-            if len(remembered) > memory:
-                remembered.clear()
-            planned, new = [], []
-            prefixes = block.prefixes or [""] * len(block.lines)
-            for number, (line, prefix) in enumerate(
-                zip(block.lines, prefixes, strict=True), block.first
-            ):
-                plan, tasks = self._plan(line, prefix), []
-                for place, sentence in enumerate(plan.sentences):
-                    key = sentence.original, prefix
-                    if config.sampling or key not in remembered:
-                        remembered[key] = self._tasks(sentence, prefix, number, place)
-                        new += remembered[key]
-                    tasks.append(remembered[key])
-                    prefix = ""
-                planned.append((plan, tasks))
-            return block, planned, workers.submit(new)
-
-        return submit
-
-    def _plan(self, line: str, prefix: str) -> Plan:
-        if self.config.raw:
-            return self._planner.plan_raw(line)
-        # There is no telling how many sentences a prefix covers.
-        return self._planner.plan(line, split_sentences=not prefix)
-
-    def _tasks(self, sentence: Sentence, prefix: str, line: int, place: int) -> list[SentenceTask]:
-        config, setting = self.config, self._setting
-        [ids] = setting.tokenizers.target.encode([prefix]) if prefix else [[]]
-        try:
-            if setting.tokenizers.target.unknown_id in ids:
-                raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
-            return [
-                SentenceTask(setting, sentence, ids, (config.seed, line, place, draw))
-                for draw in range(config.candidates if config.sampling else 1)
-            ]
-        except NmtkitError as error:
-            raise NmtkitError(f"Line {line + 1}: {error}") from None
+                    yield block, list(map(self._assemble, plans, tasks))
 
     def _assemble(self, plan: Plan, tasks: list[list[SentenceTask]]) -> list[Translation]:
         config, language = self.config, self.direction.target

@@ -40,7 +40,7 @@ class Workers:
         open_search: Callable[[], AbstractContextManager[Search[Work]]],
         whole_batches: bool,
     ) -> None:
-        self._count, self._open_search, self._whole_batches = count, open_search, whole_batches
+        self._count, self._open_search, self.whole_batches = count, open_search, whole_batches
         self._threads: list[threading.Thread] = []
         self._queue: deque[Work] = deque()
         self._unfinished: set[_Batch] = set()
@@ -98,11 +98,11 @@ class Workers:
                     waiting.appendleft((task, batch))
 
     def _take(self, search: Search[Work]) -> list[Work]:
-        if self._whole_batches and search.running:
+        if self.whole_batches and search.running:
             return []
         with self._changed:
             self._changed.wait_for(lambda: self._queue or search.running or self._stop)
-            if self._whole_batches and self._queue:
+            if self.whole_batches and self._queue:
                 count = self._queue[0][1].unfinished
             else:  # A fair share, so that a short input keeps every core busy too.
                 count = min(search.free_slots, -(-len(self._queue) // self._count))

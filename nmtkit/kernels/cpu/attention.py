@@ -21,6 +21,7 @@ from nmtkit.kernels.cpu.simd import (
     store,
     sum_lanes,
     to_half,
+    touch,
 )
 from nmtkit.kernels.interface import Floats, Ints
 
@@ -37,6 +38,15 @@ def store_halves(cache: Halves, entries: Ints, keys_values: Floats) -> None:
         for at in range(0, cache.shape[1], LANES):
             finite = minimum(maximum(load(keys_values, (row, at)), -_LARGEST_HALF), _LARGEST_HALF)
             store(cache, (entry, at), to_half(finite))
+
+
+@inline
+def _fetch(cache: Halves, entries: Ints, previous: Ints) -> None:
+    """Memory is twice as quick when read in order, so do that for what the last query lacked."""
+    for key, entry in enumerate(entries):
+        if key >= len(previous) or entry != previous[key]:
+            for at in range(0, cache.shape[1], 2 * LANES):
+                touch(cache, (entry, at))
 
 
 @inline
@@ -130,8 +140,11 @@ def attend(
     out = aligned(len(queries), queries.shape[1], np.float32)
     scores = aligned(len(bias), 4 * LANES * (counts.max() // LANES + 1), np.float32)
     scores[:] = 0
+    previous = table[:0]
     for row in range(len(queries)):
         entries = table[starts[row] : starts[row] + counts[row]]
+        _fetch(cache, entries, previous)
+        previous = entries
         _multiply_keys(queries[row], cache, entries, scores)
         _softmax(scores, counts[row], positions[row], scale, bias)
         _mix_values(scores, cache, entries, out[row])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nmtkit.kernels.cpu import attention, linear, quantize, vocabulary
+from nmtkit.kernels.cpu import attention, linear, quantize, sparse, vocabulary
 from nmtkit.kernels.cpu.attention import Halves
 from nmtkit.kernels.cpu.dot import PANEL
 from nmtkit.kernels.cpu.simd import LANES
@@ -45,13 +45,26 @@ def _norm_table(spec: NormSpec | None) -> Floats:
     return table
 
 
-def _packed(spec: LinearSpec, multiple: int) -> tuple[Ints, Floats]:
+def _balance(spec: LinearSpec) -> Floats:
+    """Factors to move from each input feature to its weights, so both round equally well.
+
+    A few of T5's final gains are fifty times the rest, and would leave those only a few levels.
+    """
+    weight, norm = spec.weight.values, spec.norm or spec.after_norm
+    if norm is None:
+        return np.ones(weight.shape[1], np.float32)
+    inputs = np.hypot(norm.gain.values, norm.bias.values if norm.bias else 0)
+    weights = np.sqrt(np.square(weight[:: len(weight) // 256 + 1]).mean(axis=0))
+    return np.sqrt((inputs + 1e-6) / (weights + 1e-6))
+
+
+def _packed(spec: LinearSpec, factors: Floats, multiple: int) -> tuple[Ints, Floats]:
     """The panels and their scales and biases, with outputs padded to a `multiple`."""
     outputs, inputs = spec.weight.values.shape
     padded = math.ceil(outputs / multiple) * multiple
     panels = _aligned_zeros((padded // PANEL, inputs // 4, PANEL), np.int32)
     scales, biases = np.zeros(padded, np.float32), np.full(padded, -np.inf, np.float32)
-    quantize.pack(spec.weight.values, panels, scales)
+    quantize.pack(spec.weight.values, factors, not spec.after_relu, panels, scales)
     biases[:outputs] = spec.bias.values if spec.bias else 0
     affine = _aligned_zeros((len(panels), 2, PANEL), np.float32)
     affine[:, 0], affine[:, 1] = scales.reshape(-1, PANEL) * spec.scale, biases.reshape(-1, PANEL)
@@ -80,30 +93,44 @@ class Int8Norm:
 
 class Int8Linear:
     def __init__(self, spec: LinearSpec) -> None:
-        self.operands = _norm_table(spec.norm), *_packed(spec, PANEL)
+        factors = _balance(spec)
+        self.norm, self.rotate = _norm_table(spec.norm), not spec.after_relu
+        if spec.norm:
+            self.norm[:2] /= factors
+        self.operands = panels, _ = _packed(spec, factors, PANEL)
+        self.by_input = None
+        if spec.after_relu and len(panels) % 4 == 0:
+            self.by_input = _aligned_zeros((len(panels) // 4, 4 * panels.shape[1], PANEL), np.int32)
+            sparse.arrange_by_input(panels, self.by_input)
         self.activation, self.gated = _ACTIVATIONS[spec.activation], spec.gated
 
     def __call__(self, x: Floats, residual: Floats | None = None) -> Floats:
         if residual is None:
-            return linear.project(x, *self.operands, self.activation, self.gated)
-        linear.project_onto(x, *self.operands, residual)
+            return linear.project(x, self.norm, *self.operands, self.activation, self.gated)
+        if self.by_input is not None and sparse.is_sparse(x):
+            sparse.project_onto(x, self.by_input, self.operands[1], residual)
+        else:
+            linear.project_onto(x, self.rotate, *self.operands, residual)
         return residual
 
 
 class Int8Head:
     def __init__(self, spec: LinearSpec) -> None:
         self.size = len(spec.weight.values)
-        self.operands = _packed(spec, vocabulary.SPAN)
+        self.factors = _balance(spec)
+        self.operands = _packed(spec, self.factors, vocabulary.SPAN)
 
     def log_probs(self, states: Floats) -> Floats:
-        logits = linear.project(states, _norm_table(None), *self.operands, linear.IDENTITY, False)
+        logits = linear.project(
+            states / self.factors, _norm_table(None), *self.operands, linear.IDENTITY, False
+        )
         logits = logits[:, : self.size]
         logits -= logits.max(axis=1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
         return logits
 
     def top_k(self, states: Floats, k: int, choices: Choices) -> tuple[Floats, Ints]:
-        return vocabulary.top_k(states, *self.operands, k, choices)
+        return vocabulary.top_k(states / self.factors, *self.operands, k, choices)
 
 
 class Int8Attention:

@@ -27,7 +27,9 @@ BLOCK = 40 * TILE
 
 
 @inline
-def _write(sums: Any, scale: Any, bias: Any, add: bool, out: Floats, at: tuple[int, int]) -> None:
+def write_scaled(
+    sums: Any, scale: Any, bias: Any, add: bool, out: Floats, at: tuple[int, int]
+) -> None:
     if at[0] < len(out):
         y = fma(convert(sums, np.float32), scale, bias)
         store(out, at, y + load_lanes(out, at, PANEL) if add else y)
@@ -65,12 +67,12 @@ def multiply(
             scale = load_lanes(affine, (panel, 0, 0), PANEL)
             bias = load_lanes(affine, (panel, 1, 0), PANEL)
             column = panel * PANEL
-            _write(s0, scale * scales[row], bias, add, out, (row, column))
-            _write(s1, scale * scales[row + 1], bias, add, out, (row + 1, column))
-            _write(s2, scale * scales[row + 2], bias, add, out, (row + 2, column))
-            _write(s3, scale * scales[row + 3], bias, add, out, (row + 3, column))
-            _write(s4, scale * scales[row + 4], bias, add, out, (row + 4, column))
-            _write(s5, scale * scales[row + 5], bias, add, out, (row + 5, column))
+            write_scaled(s0, scale * scales[row], bias, add, out, (row, column))
+            write_scaled(s1, scale * scales[row + 1], bias, add, out, (row + 1, column))
+            write_scaled(s2, scale * scales[row + 2], bias, add, out, (row + 2, column))
+            write_scaled(s3, scale * scales[row + 3], bias, add, out, (row + 3, column))
+            write_scaled(s4, scale * scales[row + 4], bias, add, out, (row + 4, column))
+            write_scaled(s5, scale * scales[row + 5], bias, add, out, (row + 5, column))
 
 
 @inline
@@ -91,7 +93,13 @@ def project(
     width = outputs // 2 if gated else outputs
     for first in range(0, len(x), BLOCK):
         block = out[first : first + BLOCK]
-        multiply(quantize(x[first : first + BLOCK], norm), panels, affine, np.bool_(False), block)
+        multiply(
+            quantize(x[first : first + BLOCK], norm, np.bool_(True)),
+            panels,
+            affine,
+            np.bool_(False),
+            block,
+        )
         for row in range(len(block) if activation != IDENTITY else 0):
             for at in range(0, width, LANES):
                 y = _activate(load(block, (row, at)), activation)
@@ -100,7 +108,8 @@ def project(
 
 
 @kernel
-def project_onto(x: Floats, norm: Floats, panels: Ints, affine: Floats, residual: Floats) -> None:
+def project_onto(x: Floats, rotate: bool, panels: Ints, affine: Floats, residual: Floats) -> None:
+    no_norm = np.empty((0, 0), np.float32)
     for first in range(0, len(x), BLOCK):
-        inputs = quantize(x[first : first + BLOCK], norm)
+        inputs = quantize(x[first : first + BLOCK], no_norm, rotate)
         multiply(inputs, panels, affine, np.bool_(True), residual[first : first + BLOCK])

@@ -2,6 +2,7 @@
 
 Activations and weights both pass through a Hadamard rotation first. It leaves their products
 unchanged, and spreads an outlier over sixteen features, which wins back what int8 would lose.
+What comes from a ReLU is not rotated, so that its zeros stay zeros.
 """
 
 from typing import Any
@@ -71,11 +72,11 @@ def _rotate(x: Any) -> Any:
     x = fma(x, load(_SIGNS, (0, 0)), swap(x, 1))
     x = fma(x, load(_SIGNS, (1, 0)), swap(x, 2))
     x = fma(x, load(_SIGNS, (2, 0)), swap(x, 4))
-    return fma(x, load(_SIGNS, (3, 0)), swap(x, 8))
+    return fma(x, load(_SIGNS, (3, 0)), swap(x, 8)) * 0.25
 
 
 @kernel
-def quantize(x: Floats, norm: Floats) -> tuple[Ints, Floats, Ints]:
+def quantize(x: Floats, norm: Floats, rotate: bool) -> tuple[Ints, Floats, Ints]:
     """Normalize (unless `norm` is empty), rotate and round.
 
     Returns the bytes in fours, [N, D / 4], and each row's scale and sum, padded to whole tiles.
@@ -91,7 +92,8 @@ def quantize(x: Floats, norm: Floats) -> tuple[Ints, Floats, Ints]:
             normalize_row(x, row, norm, scratch, 0)
         peaks = splat(1e-30)
         for at in range(0, width, LANES):
-            rotated = _rotate(load(scratch, (0, at)) if len(norm) else load(x, (row, at)))
+            plain = load(scratch, (0, at)) if len(norm) else load(x, (row, at))
+            rotated = _rotate(plain) if rotate else plain
             store(scratch, (0, at), rotated)
             peaks = maximum(peaks, absolute(rotated))
         inverse = np.float32(127) / max_lanes(peaks)
@@ -100,19 +102,27 @@ def quantize(x: Floats, norm: Floats) -> tuple[Ints, Floats, Ints]:
             rounded = convert(load(scratch, (0, at)) * inverse, np.int32)
             store(octets, (row, at), convert(rounded, np.int8))
             total += rounded
-        # The rotation, left unnormalized above, lengthens a row fourfold.
-        scales[row], sums[row] = np.float32(0.25) / inverse, sum_lanes(total)
+        scales[row], sums[row] = np.float32(1) / inverse, sum_lanes(total)
     return fours, scales, sums
 
 
+@inline
+def _scaled(weight: Floats, first: int, count: int, factors: Floats) -> Floats:
+    out = aligned(count, len(factors), np.float32)
+    for row in range(count):
+        for at in range(0, len(factors), LANES):
+            store(out, (row, at), load(weight, (first + row, at)) * load(factors, at))
+    return out
+
+
 @kernel
-def pack(weight: Floats, panels: Ints, scales: Floats) -> None:
-    """Quantize [outputs, D] into [outputs / PANEL, D / 4, PANEL], the order they are read in."""
+def pack(weight: Floats, factors: Floats, rotate: bool, panels: Ints, scales: Floats) -> None:
+    """Quantize weight * factors into [outputs / PANEL, D / 4, PANEL], the order of reading."""
     no_norm = np.empty((0, 0), np.float32)
     offset = np.uint32(WEIGHT_OFFSET * 0x01010101)
     for first in range(0, len(weight), PANEL):
         panel, count = first // PANEL, min(PANEL, len(weight) - first)
-        fours, row_scales, _ = quantize(weight[first : first + count], no_norm)
+        fours, row_scales, _ = quantize(_scaled(weight, first, count, factors), no_norm, rotate)
         for output in range(count):
             scales[first + output] = row_scales[output]
             for group in range(fours.shape[1]):

@@ -104,6 +104,18 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), emit
 
 
+@intrinsic
+def touch(_: Any, array: Any, index: Any) -> Any:
+    """Read array[index] for the sake of caching it. A processor may drop a mere prefetch."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.load_atomic(
+            address(context, builder, signature, arguments), "monotonic", array.dtype.bitwidth // 8
+        )
+
+    return types.void(array, index), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat_lanes(_: Any, value: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -74,7 +74,7 @@ def top_k(
     no_norm = np.empty((0, 0), np.float32)
     for first in range(0, len(states), BLOCK):
         count = min(BLOCK, len(states) - first)
-        inputs = quantize(states[first : first + count], no_norm)
+        inputs = quantize(states[first : first + count], no_norm, np.bool_(True))
         logits = aligned(count, SPAN, np.float32)
         peaks, masses = np.full(count, -np.inf, np.float32), np.zeros((count, LANES), np.float32)
         for start in range(0, len(panels) * PANEL, SPAN):
