@@ -19,7 +19,10 @@ class SearchConfig(Settings):
         False, help="Give each line to the model untouched: no splitting, protection or loop stop."
     )
     prune: float = option(
-        1.0, help="Drop hypotheses this many nats behind the best.", minimum=0, maximum=1000
+        1.1,
+        help="Drop a hypothesis that falls about this many nats behind the best.",
+        minimum=0,
+        maximum=1000,
     )
     lenpen: float = option(
         1.0, help="Divide scores by the length to this power.", minimum=-10, maximum=10

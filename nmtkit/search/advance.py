@@ -9,7 +9,7 @@ from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.interface import Floats, Ints
 from nmtkit.search.constraints import progress
 from nmtkit.search.grammar import AFTER_PHRASE, Grammar
-from nmtkit.search.state import Beams, Rules, free_entries, row_of
+from nmtkit.search.state import Beams, Rules, free_entries, margin_of, row_of
 
 CANDIDATE = np.dtype(
     [
@@ -54,7 +54,7 @@ def _rank(
 ) -> NDArray[Any]:
     """The slot's candidates that survive pruning, best first."""
     slot = beams.slots[index]
-    margin = _CONSTRAINED_MARGIN if slot.phrase_count else rules.margin
+    margin = _CONSTRAINED_MARGIN if slot.phrase_count else margin_of(beams, index, rules)
     floor = np.float32(-np.inf)
     if slot.finished:
         # What the best finished hypothesis would have at this length, at its own rate.
@@ -100,7 +100,7 @@ def _share_among_banks(
         new.met, new.bank = progress(said, new.token, met, beams.phrases[index], offsets)
         if not turns[new.bank]:
             best[new.bank] = new.log_prob
-        keep = new.log_prob >= best[new.bank] - rules.margin
+        keep = new.log_prob >= best[new.bank] - margin_of(beams, index, rules)
         for earlier in candidates[:count]:  # A token that was asked for may be in the top k too.
             keep &= earlier.parent != new.parent or earlier.token != new.token
         if keep:

@@ -8,7 +8,7 @@ from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.interface import Choices, Ints, Lookup, Packed
 from nmtkit.search.constraints import list_repeating_tokens, looping_token, matched, most_copies
 from nmtkit.search.grammar import END, START, UNREACHABLE, Grammar
-from nmtkit.search.state import NO_PAGE, Beams, Rules, row_of, take_entry
+from nmtkit.search.state import NO_PAGE, Beams, Rules, margin_of, row_of, take_entry
 
 
 @kernel
@@ -47,7 +47,7 @@ def expand(beams: Beams, grammar: Grammar, rules: Rules) -> tuple[Ints, Lookup, 
         np.zeros((count, grammar.needs.shape[1]), np.bool_),
         np.full((count, 1 + (longest if rules.banned_ngram else 0)), -1, np.int32),
         np.full((count, asked), -1, np.int32),
-        np.full(count, rules.margin, np.float32),
+        np.empty(count, np.float32),
     )
     n = 0
     for index, slot in enumerate(beams.slots):
@@ -57,6 +57,7 @@ def expand(beams: Beams, grammar: Grammar, rules: Rules) -> tuple[Ints, Lookup, 
             tokens[n] = beams.tokens[row, slot.position]
             ancestors.rows[n], ancestors.lengths[n] = row, slot.position + 1
             sources.rows[n], sources.lengths[n] = index, slot.source_length
+            choices.margins[n] = margin_of(beams, index, rules)
             if slot.position < slot.prefix_length:
                 choices.asked[n, 0] = beams.prefixes[index, slot.position]
             else:

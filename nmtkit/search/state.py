@@ -93,6 +93,18 @@ def row_of(slots: NDArray[Any], slot: int, place: int, position: int) -> int:
 
 
 @inline
+def margin_of(beams: Beams, slot: int, rules: Rules) -> np.float32:
+    """How far a hypothesis may fall behind the best.
+
+    The less sure the model is of a sentence, the further one can come from behind, so the margin
+    grows with the best hypothesis's cost per token, starting from a guess of half a nat.
+    """
+    position = beams.slots[slot].position
+    cost = 1 - beams.hypotheses[row_of(beams.slots, slot, 0, position)].log_prob
+    return np.float32(rules.margin * (0.5 + cost / (position + 2)))
+
+
+@inline
 def take_entry(links: Ints, slot: Any) -> int:
     """New pages are those freed last, so that no more memory is touched than is needed at once."""
     if slot.entries % PAGE == 0:
