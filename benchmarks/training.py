@@ -2,28 +2,27 @@
 
 Usage: NMTKIT_DATA=FOLDER python benchmarks/training.py PATH/TO/bin/eole [tiny] [base]
 
-Install eole 0.6.4 in an environment of its own. It is given text already cut into pieces, and is
-tried in each of its precisions. The first quarter of each run's updates is not timed.
+Install eole 0.6.4 and aiohttp in an environment of their own. eole is given text already cut into
+pieces, and is tried in each of its precisions. The first quarter of each run is not timed.
 """
 
 import json
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import harmonic_mean
 
+from harness import NMTKIT, corpora, heading, measure, row
+
 from nmtkit.config.model import PRESETS
 from nmtkit.data.manifest import DataFolder
 
-NMTKIT = [sys.executable, "-m", "nmtkit"]
 BATCH_TOKENS = 2048
 DROPOUT = 0.1
 REPORTS = 4
 # Updates between reports, for nmtkit and for eole: about equal times.
-INTERVALS = {"tiny": (80, 20), "base": (4, 3)}
+INTERVALS = {"tiny": (120, 20), "base": (4, 3)}
 EOLE_PRECISIONS = {
     "fp32": {"compute_dtype": "fp32"},
     "mixed bf16": {"compute_dtype": "bf16"},
@@ -31,17 +30,10 @@ EOLE_PRECISIONS = {
 }
 
 
-def run(*command: object, folder: Path) -> str:
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout + done.stderr
-
-
 def prepare(multi30k: Path, folder: Path) -> None:
     """Write a data folder, and the same pairs and vocabulary as text for eole."""
     corpus = "-s", "en", "-t", "de", "--trainpref", multi30k / "tok/train", "--holdout", 0
-    run(*NMTKIT, "preprocess", *corpus, "--vocab-size", 8000, folder=folder)
+    measure([*NMTKIT, "preprocess", *corpus, "--vocab-size", 8000], folder=folder)
     data = DataFolder.open(folder / "data-bin")
     pieces, train = data.tokenizers.target.pieces(), data.corpora[0].splits["train"]
     (folder / "vocabulary").write_text("".join(f"{piece}\t1\n" for piece in pieces), "utf-8")
@@ -54,7 +46,9 @@ def nmtkit_speed(size: str, folder: Path) -> float:
     interval = INTERVALS[size][0]
     model = "--arch", f"transformer-{size}", "--dropout", DROPOUT, "--max-tokens", BATCH_TOKENS
     length = "--max-update", REPORTS * interval, "--log-interval", interval
-    run(*NMTKIT, "train", *model, *length, "--device", "cpu", "--save-dir", size, folder=folder)
+    measure(
+        [*NMTKIT, "train", *model, *length, "--device", "cpu", "--save-dir", size], folder=folder
+    )
     lines = (folder / size / "metrics.jsonl").read_text().splitlines()
     return harmonic_mean(json.loads(line)["tokens_per_second"] for line in lines[1:])
 
@@ -96,25 +90,26 @@ def eole_speed(eole: Path, size: str, precision: dict[str, object], folder: Path
         },
     }
     (folder / "eole.yaml").write_text(json.dumps(config))  # JSON is YAML.
-    log = run(eole, "train", "-config", "eole.yaml", folder=folder)
-    return harmonic_mean(map(float, re.findall(r"/ *(\d+) tok/s", log)[1:]))
+    log = folder / "eole.log"
+    log.unlink(missing_ok=True)
+    measure([eole, "train", "-config", "eole.yaml", "-log_file", log], folder=folder)
+    return harmonic_mean(map(float, re.findall(r"/ *(\d+) tok/s", log.read_text())[1:]))
 
 
 def main() -> None:
     sizes = sys.argv[2:] or list(INTERVALS)
-    if len(sys.argv) < 2 or not os.environ.get("NMTKIT_DATA") or set(sizes) - set(INTERVALS):
+    if len(sys.argv) < 2 or set(sizes) - set(INTERVALS):
         sys.exit(__doc__)
     eole = Path(sys.argv[1]).absolute()
-    columns = ["Model", *(f"eole, {name}" for name in EOLE_PRECISIONS), "nmtkit", "Ratio"]
-    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    heading("Model", *(f"eole, {name}" for name in EOLE_PRECISIONS), "nmtkit", "Ratio")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        prepare(Path(os.environ["NMTKIT_DATA"], "multi30k").absolute(), folder)
+        prepare(corpora() / "multi30k", folder)
         for size in sizes:
             theirs = [eole_speed(eole, size, each, folder) for each in EOLE_PRECISIONS.values()]
             ours = nmtkit_speed(size, folder)
-            speeds = " | ".join(f"{speed:,.0f}" for speed in [*theirs, ours])
-            print(f"| `transformer-{size}` | {speeds} | {ours / max(theirs):.1f}x |", flush=True)
+            speeds = (f"{speed:,.0f}" for speed in [*theirs, ours])
+            row(f"`transformer-{size}`", *speeds, f"{ours / max(theirs):.1f}x")
 
 
 if __name__ == "__main__":

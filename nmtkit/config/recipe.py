@@ -1,9 +1,24 @@
-"""How a model learns from its batches."""
+"""How a model learns from its batches.
+
+Pairs seen for the first time cannot be overfitted, so by default regularization grows with the
+number of passes over the data. One recipe then suits small and large corpora, under any budget.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from nmtkit.config.schema import Settings, option
+
+# The peak rate at width 128. It falls with the root of the width.
+RATE = 0.006
+FINE_TUNING_SHARE = 0.05
+# Dropout and weight decay rise to these values over this many epochs.
+DROPOUT = 0.2
+WEIGHT_DECAY = 0.25
+RISING_EPOCHS = 8
+# Agreement doubles the cost of a batch, so it waits until new passes over the data teach little.
+AGREEMENT = 2.0
+AGREEMENT_EPOCHS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,21 +27,28 @@ class RecipeConfig(Settings):
         None, help="Peak learning rate.  [default: suits the model's width]", minimum=0
     )
     dropout: float | None = option(
-        None, help="Dropout.  [default: rises as the data repeats]", minimum=0, maximum=0.9
+        None,
+        help=f"Dropout.  [default: rises to {DROPOUT} over {RISING_EPOCHS} epochs]",
+        minimum=0,
+        maximum=0.9,
+    )
+    weight_decay: float | None = option(
+        None,
+        help=f"Weight decay.  [default: rises to {WEIGHT_DECAY} over {RISING_EPOCHS} epochs]",
+        minimum=0,
     )
     label_smoothing: float = option(
         0.1, help="Share of each label spread over the vocabulary.", minimum=0, maximum=1
     )
     agreement: float | None = option(
         None,
-        help="Run each batch twice, and pull the two predictions together this strongly.  "
-        "[default: starts once the data has repeated often]",
+        help="Run each batch under two dropout masks, and pull the predictions together this "
+        f"strongly.  [default: {AGREEMENT:g} after {AGREEMENT_EPOCHS} epochs]",
         minimum=0,
     )
-    weight_decay: float = option(0.05, help="Decoupled weight decay.", minimum=0)
     both_directions: float = option(
-        0.0,
-        help="Share of the budget, at its start, that also trains target to source.",
+        0.3,
+        help="Until this share of the budget is spent, repeated data also trains target to source.",
         minimum=0,
         maximum=1,
     )
@@ -35,15 +57,21 @@ class RecipeConfig(Settings):
     )
 
     def peak_rate(self, width: int, fine_tuning: bool) -> float:
-        if self.lr is not None:
-            return self.lr
-        return 0.003 * (128 / width) ** 0.5 * (0.1 if fine_tuning else 1)
+        default = RATE * (128 / width) ** 0.5 * (FINE_TUNING_SHARE if fine_tuning else 1)
+        return default if self.lr is None else self.lr
 
     def dropout_at(self, epochs: float) -> float:
-        """Data seen for the first time cannot be overfitted, so regularization starts at none."""
-        return min(0.2, 0.025 * epochs) if self.dropout is None else self.dropout
+        return DROPOUT * _risen(epochs) if self.dropout is None else self.dropout
+
+    def weight_decay_at(self, epochs: float) -> float:
+        return WEIGHT_DECAY * _risen(epochs) if self.weight_decay is None else self.weight_decay
 
     def agreement_at(self, epochs: float) -> float:
-        if self.agreement is not None:
-            return float(self.agreement)
-        return 2.0 if epochs >= 12 else 0.0
+        if not self.dropout_at(epochs):
+            return 0.0  # The two passes would be the same.
+        default = AGREEMENT if epochs >= AGREEMENT_EPOCHS else 0
+        return float(default if self.agreement is None else self.agreement)
+
+
+def _risen(epochs: float) -> float:
+    return min(1, epochs / RISING_EPOCHS)

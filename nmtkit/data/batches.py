@@ -1,4 +1,4 @@
-"""Batches of pairs of like length: a pure function of the seed and a position.
+"""Batches of pairs: a pure function of the seed and a position.
 
 An epoch goes through pools of a bounded size, so memory does not grow with the corpus. The corpus
 is cut into stripes, and a pool takes one run of neighbouring pairs from each: it samples the whole
@@ -37,24 +37,35 @@ class Batch(NamedTuple):
         return [self._replace(indices=piece) for piece in pieces]
 
 
-def cut(pairs: Batch, max_tokens: int, max_length: int) -> list[Batch]:
-    """Sort by length and fill batches, counting padding. Pairs over `max_length` are left out."""
+def cut(pairs: Batch, max_tokens: int, max_length: int, padded: bool = True) -> list[Batch]:
+    """Fill batches, leaving out pairs over `max_length`.
+
+    If batches are `padded`, pairs are sorted by length and padding counts. Otherwise lengths stay
+    mixed, which makes each batch a fairer sample.
+    """
     source, target, indices = pairs
     lengths = np.maximum(source.lengths[indices], target.lengths[indices])
-    order = np.argsort(lengths, kind="stable")[: np.count_nonzero(lengths <= max_length)]
-    # The batch that ends with a given pair, which is its longest, can start no earlier than this.
-    earliest = np.arange(len(order)) + 1 - np.maximum(max_tokens // lengths[order], 1)
+    order = np.flatnonzero(lengths <= max_length)
+    # The batch that ends with a given pair can start no earlier than `earliest`.
+    if padded:
+        order = order[np.argsort(lengths[order], kind="stable")]
+        earliest = np.arange(len(order)) + 1 - max_tokens // lengths[order]
+    else:
+        ends = lengths[order].cumsum()
+        earliest = np.searchsorted(ends - lengths[order], ends - max_tokens)
     batches, start = [], 0
     while start < len(order):
-        stop = int(np.searchsorted(earliest, start, "right"))
+        stop = max(start + 1, int(np.searchsorted(earliest, start, "right")))
         batches.append(Batch(source, target, indices[order[start:stop]]))
         start = stop
     return batches
 
 
 class Batches:
-    def __init__(self, split: Split, max_tokens: int, max_length: int, seed: int) -> None:
-        self.split, self.seed = split, seed
+    def __init__(
+        self, split: Split, max_tokens: int, max_length: int, seed: int, padded: bool = True
+    ) -> None:
+        self.split, self.seed, self.padded = split, seed, padded
         self.max_tokens, self.max_length = max_tokens, max_length
         self.pool_count = -(-len(split) // POOL_PAIRS)
         self._held: dict[tuple[int, int], list[Batch]] = {}
@@ -83,5 +94,5 @@ class Batches:
         )
         random = np.random.default_rng([self.seed, epoch, pool, 1])
         pairs = Batch(source, target, random.permutation(len(source)))
-        batches = cut(pairs, self.max_tokens, self.max_length)
+        batches = cut(pairs, self.max_tokens, self.max_length, self.padded)
         return [batches[index] for index in random.permutation(len(batches))]

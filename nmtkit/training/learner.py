@@ -74,8 +74,8 @@ class Worker:
     def __init__(self, config: TransformerConfig, optimizer: Optimizer, gradient: Tensor) -> None:
         self.gradient = gradient
         parameters = optimizer.parameters(gradient)
-        fused = gradient.is_cpu and FusedKernels.covers(config)
-        self.kernels: Trainable = (FusedKernels if fused else AutogradKernels)(parameters)
+        backend = FusedKernels if is_fused(config, gradient.device.type) else AutogradKernels
+        self.kernels: Trainable = backend(parameters)
         arrays = {name: each.master.numpy(force=True) for name, each in parameters.items()}
         self.model = Transformer(config, Weights(arrays), cast(Kernels, self.kernels))
 
@@ -134,7 +134,7 @@ class Learner:
         for worker in self._workers:
             worker.gradient.zero_()
 
-    def update(self, tokens: int, rate_share: float) -> float | None:
+    def update(self, tokens: int, rate_share: float, epochs: float = 0) -> float | None:
         """Apply the gradient summed over `tokens` labels; return its norm, or None if skipped."""
         square = self._pool.submit(torch.dot, self.gradient, self.gradient).result()
         norm = math.sqrt(square) / tokens
@@ -143,7 +143,7 @@ class Learner:
             return None
         scale = 1 / tokens / max(1, norm / _LARGEST_GRADIENT_NORM)
         rate = self.peak_rate * rate_share
-        self._optimizer.step(scale, rate, self.recipe.weight_decay, self._each)
+        self._optimizer.step(scale, rate, self.recipe.weight_decay_at(epochs), self._each)
         return norm
 
     def loss(self, sources: Packed, decoder_inputs: Packed, labels: Ints) -> float:
@@ -183,6 +183,11 @@ class Learner:
         futures = [self._pool.submit(function, item) for item in items]
         wait(futures)
         return [future.result() for future in futures]
+
+
+def is_fused(config: TransformerConfig, device: str) -> bool:
+    """Whether this model trains on the fused kernels, which pad nothing."""
+    return device == "cpu" and FusedKernels.covers(config)
 
 
 def fast_precision(device: str) -> str:

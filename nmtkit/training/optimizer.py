@@ -16,14 +16,8 @@ ADAM_BETAS = 0.9, 0.98
 # The root mean square of a Muon step, in learning rates; Adam's steps are of about this size.
 MUON_STEP = 0.35
 # Coefficients of x, x**3 and x**5. Each polynomial is the closest to 1 over the range that the one
-# before leaves, and together they take [0.003, 1] into [0.76, 1.26].
-NEWTON_SCHULZ = [
-    (7.385, -20.178, 14.213),
-    (4.076, -3.391, 0.728),
-    (3.671, -2.927, 0.620),
-    (2.527, -1.809, 0.409),
-]
-ADAM_DECAY = 1.0
+# before leaves, and together they take [0.012, 1] into [0.76, 1.26]. More steps trained no better.
+NEWTON_SCHULZ = (7.385, -20.178, 14.213), (3.685, -2.943, 0.623), (2.540, -1.819, 0.410)
 # A CPU updates this many weights at a time, which keeps them in a core's cache.
 _CPU_PIECE = 2**18
 
@@ -104,7 +98,7 @@ class Optimizer:
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
             lr=rate,
-            weight_decay=decay * ADAM_DECAY,
+            weight_decay=decay,
             eps=1e-8,
             maximize=False,
         )

@@ -11,7 +11,7 @@ from nmtkit.config.training import Budget, ModelChoice, TrainingConfig
 from nmtkit.data.batches import Batches
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
-from nmtkit.training.learner import Learner
+from nmtkit.training.learner import Learner, is_fused
 from nmtkit.training.loop import run_updates
 from nmtkit.training.progress import Record
 from nmtkit.training.ranks import Ranks, joined
@@ -105,7 +105,8 @@ class Run:
         else:
             model = first_model(self.data, self.request.choice)
         task = Task.of(self.data, replace(model, weights={}))
-        batches = Batches(task.corpus.splits["train"], self.max_tokens, task.max_length, seed)
+        train, padded = task.corpus.splits["train"], not is_fused(model.config, ranks.device)
+        batches = Batches(train, self.max_tokens, task.max_length, seed, padded)
         task = task.trusting(batches.pool(0, 0))
         # The learner tells a new model from a pretrained one by whether it is given weights.
         weights = model.weights if record.fine_tuned_from else {}

@@ -67,7 +67,9 @@ class Schedule:
         return max(0, share)
 
     def both_directions(self, progress: Progress) -> bool:
-        return self.budget.limited and self.spent(progress) < self.swapping_share
+        """Reversed pairs stand in for new ones, so they are of use only once those run out."""
+        early = self.budget.limited and self.spent(progress) < self.swapping_share
+        return early and progress.epochs >= 1
 
     def wind_down(self, progress: Progress) -> tuple[int, int] | None:
         """The span of a closing decay, if patience has just run out."""

@@ -44,7 +44,7 @@ class Updater:
             self._split_further(own)
         tokens, loss = self.ranks.sums(*sums)
         self.ranks.add_up(self.learner.gradient)
-        norm = self.learner.update(int(tokens), rate_share)
+        norm = self.learner.update(int(tokens), rate_share, epochs)
         progress.updates += 1
         self._watch(norm, progress.updates)
         return Outcome(int(tokens), loss, rate_share * self.learner.peak_rate, norm)

@@ -29,18 +29,21 @@ def epoch_from(batches, position):
 
 
 @pytest.mark.parametrize(("max_tokens", "max_length"), [(200, 999), (10, 999), (10**6, 15)])
-def test_an_epoch_has_each_pair_once_in_batches_that_fit(split, max_tokens, max_length):
-    taken, _ = epoch_from(Batches(split, max_tokens, max_length, seed=1), Position())
+@pytest.mark.parametrize("padded", [True, False])
+def test_an_epoch_has_each_pair_once_in_batches_that_fit(split, max_tokens, max_length, padded):
+    taken, _ = epoch_from(Batches(split, max_tokens, max_length, 1, padded), Position())
     everything = pairs_of(batching.Batch(split.source, split.target, np.arange(len(split))))
     fitting = [pair for pair in everything if max(map(len, pair)) <= max_length]
     assert sorted(pair for _, pairs in taken for pair in pairs) == sorted(fitting)
     for _, pairs in taken:
-        padded = len(pairs) * max(len(side) for pair in pairs for side in pair)
-        assert padded <= max_tokens or len(pairs) == 1
+        lengths = [max(map(len, pair)) for pair in pairs]
+        size = len(pairs) * max(lengths) if padded else sum(lengths)
+        assert size <= max_tokens or len(pairs) == 1
 
 
-def test_batches_are_nearly_full(split):
-    taken, _ = epoch_from(Batches(split, 200, 999, seed=1), Position())
+@pytest.mark.parametrize("padded", [True, False])
+def test_batches_are_nearly_full(split, padded):
+    taken, _ = epoch_from(Batches(split, 200, 999, 1, padded), Position())
     assert sum(max(map(len, pair)) for _, pairs in taken for pair in pairs) > 0.85 * 200 * len(
         taken
     )

@@ -63,8 +63,8 @@ def test_gradient_is_that_of_smoothed_cross_entropy(settings, threads, sentences
     torch.testing.assert_close(learner.gradient.sort()[0], wanted.sort()[0], atol=1e-3, rtol=1e-3)
 
 
-def test_two_passes_without_dropout_equal_one():
-    learners = [make_learner(dropout=0, agreement=pull, precision="fp32") for pull in (0, 2)]
+def test_two_passes_that_drop_nothing_equal_one():
+    learners = [make_learner(dropout=1e-9, agreement=pull, precision="fp32") for pull in (0, 2)]
     once, twice = (learner.accumulate(*copying_batch(1), seed=1) for learner in learners)
     assert twice == pytest.approx(once)
     torch.testing.assert_close(learners[1].gradient, learners[0].gradient, atol=1e-3, rtol=1e-3)
@@ -84,7 +84,7 @@ def test_restored_learner_goes_on_bit_for_bit(settings, precision):
 
 @BACKENDS
 def test_learns_to_copy(settings):
-    learner = make_learner(settings, dropout=0, agreement=0)
+    learner = make_learner(settings, dropout=0)
     train(learner, range(150), sentences=48)
     unseen = copying_batch(1000)
     assert learner.loss(*unseen) / len(unseen[2]) < 1
@@ -102,9 +102,9 @@ def test_non_finite_gradient_changes_nothing():
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_non_finite_weights_show_in_loss_and_gradient(precision, value):
-    weights = make_learner().weights()
-    weights["encoder.0.feed_forward.input.weight"][0] = value
-    learner = Learner(make_config({}), weights, RecipeConfig(precision=precision))
+    learner = make_learner(precision=precision)
+    learner.state()["master"][-32:] = value
+    learner.restore(learner.state())
     assert not np.isfinite(learner.accumulate(*copying_batch(1), seed=1))
     assert learner.update(10, 1.0) is None
 

@@ -1,4 +1,5 @@
 import math
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -70,13 +71,15 @@ def test_running_out_of_memory_splits_the_batch(make_run, batches_seen):
     assert "a single pair" in make_run().train(*flags, fails=True)
 
 
-def test_both_directions_only_at_the_start(run, batches_seen, data_folder):
+def test_both_directions_from_the_second_epoch_to_their_share(run, batches_seen, data_folder):
     seen = batches_seen()
-    run.train("--max-update", 20, "--both-directions", 0.5)
+    run.train("--max-epoch", 4, "--max-tokens", 4096, "--both-directions", 0.5)
     stream = DataFolder.open(data_folder).corpora[0].splits["train"].target
     targets = {stream[index].tobytes() for index in range(len(stream))}
     swapped = [sources.ids[: sources.offsets[1]].tobytes() in targets for sources, _, _ in seen]
-    assert swapped == [True, False] * 5 + [False] * 10
+    second = [1 < epoch <= 2 for epoch in run.column("epoch")]
+    assert not any(compress(swapped, np.logical_not(second)))
+    assert list(compress(swapped, second))[:4] == [True, False, True, False]
 
 
 def test_a_prompt_and_start_token_are_kept_in_fine_tuning(

@@ -88,8 +88,8 @@ def normalize(
         for at in range(0, width, LANES):
             centred = read(x, (row, at)) - mean
             squares = fma(centred, centred, squares)
-        factors[row] = (sum_lanes(squares) / np.float32(width)) + epsilon
-    factors = np.float32(1) / np.sqrt(factors)
+        variance = sum_lanes(squares) / np.float32(width)
+        factors[row] = np.float32(1) / np.sqrt(variance + np.float32(epsilon))
     for row in range(len(x)):
         for at in range(0, width, LANES):
             unit = (read(x, (row, at)) - means[row]) * factors[row]
