@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Each stamp says that an installation finished, and is stale once one of these files changes.
 REQUIREMENTS := setup.cfg constraints.txt
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: .venv/installed
 
@@ -20,6 +20,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# About 40 minutes on two cores. docs/speed.md says what it needs, and how to run parts.
+bench: .venv/installed-dev
+	$(BIN)/python benchmarks/preparation.py
+	$(BIN)/python benchmarks/translation.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \

@@ -4,15 +4,13 @@ Usage: NMTKIT_DATA=FOLDER python benchmarks/preparation.py [speed] [memory]
 """
 
 import lzma
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from harness import NMTKIT, corpora, heading, measure, row
+
 REPEATS = 2
-NMTKIT = [sys.executable, "-m", "nmtkit"]
 PREPROCESS = [*NMTKIT, "preprocess", "-s", "en", "-t", "fr", "--trainpref", "train"]
 # Large enough for all of Europarl, so that both sides learn from the same lines.
 VOCABULARY = ["--vocab-size", "16000", "--sample-mb", "100"]
@@ -41,18 +39,6 @@ CASES = {
 }
 
 
-def measure(command: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak megabytes of the largest process."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, cwd=folder, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read().decode())
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
-
-
 def unpack(europarl: Path, folder: Path, copies: int) -> None:
     for language in ("en", "fr"):
         text = lzma.decompress((europarl / f"train.{language}.xz").read_bytes())
@@ -62,29 +48,29 @@ def unpack(europarl: Path, folder: Path, copies: int) -> None:
 
 def speed(europarl: Path, folder: Path) -> None:
     unpack(europarl, folder, 1)
-    print("| Work | nmtkit | SentencePiece | Relative speed |\n|---|---|---|---|")
+    heading("Work", "nmtkit", "SentencePiece", "Relative speed")
     for name, (command, bare_script) in CASES.items():
         sides = [sys.executable, "-c", bare_script], command
-        rounds = [[measure(side, folder)[0] for side in sides] for _ in range(REPEATS)]
+        rounds = [[measure(side, folder=folder).seconds for side in sides] for _ in range(REPEATS)]
         bare, ours = map(min, zip(*rounds, strict=True))
-        print(f"| `{name}` | {ours:.1f} s | {bare:.1f} s | {bare / ours:.2f}x |", flush=True)
+        row(f"`{name}`", f"{ours:.1f} s", f"{bare:.1f} s", f"{bare / ours:.2f}x")
 
 
 def memory(europarl: Path, folder: Path) -> None:
-    print("| Corpus | Peak memory |\n|---|---|")
+    heading("Corpus", "Peak memory")
     for copies in (1, 10):
         unpack(europarl, folder, copies)
-        print(f"| Europarl x {copies} | {measure(PREPROCESS, folder)[1]:.0f} MB |", flush=True)
+        row(f"Europarl x {copies}", f"{measure(PREPROCESS, folder=folder).megabytes:.0f} MB")
 
 
 def main() -> None:
     parts = {"speed": speed, "memory": memory}
     chosen = sys.argv[1:] or list(parts)
-    if not os.environ.get("NMTKIT_DATA") or set(chosen) - set(parts):
+    if set(chosen) - set(parts):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         for name in chosen:
-            parts[name](Path(os.environ["NMTKIT_DATA"], "europarl"), Path(folder))
+            parts[name](corpora() / "europarl", Path(folder))
 
 
 if __name__ == "__main__":

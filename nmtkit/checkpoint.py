@@ -38,6 +38,13 @@ class Checkpoint:
     start_id: int  # The decoder's first input.
     max_source_length: int  # In tokens; a longer sentence is translated in parts.
 
+    def __post_init__(self) -> None:
+        # The tuned kernels do not check indices.
+        source, target = self.tokenizers
+        rows = self.config.source_vocab_size, self.config.target_vocab_size
+        if source.size > rows[0] or target.size > rows[1] or not 0 <= self.start_id < rows[1]:
+            raise ValueError("the tokenizers do not fit the weights")
+
     def model(self, kernels: Kernels) -> Transformer:
         return Transformer(self.config, Weights(self.weights), kernels)
 

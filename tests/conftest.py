@@ -159,3 +159,44 @@ def real_data():
     if not (folder := os.environ.get("NMTKIT_DATA")):
         pytest.skip("Set NMTKIT_DATA to the folder of real corpora.")
     return Path(folder).resolve()
+
+
+ARCHITECTURES = {
+    "plain": {},
+    "like T5": {
+        "positions": "relative",
+        "relative_reach": 20,
+        "norm": "rms",
+        "biases": False,
+        "scale_attention": False,
+        "scale_embeddings": False,
+        "head_width": 32,
+    },
+    "post-norm": {"norm_position": "post", "activation": "swish", "output_bias": True},
+    "gated": {"activation": "gelu", "gated": True, "tie_output": False, "share_embeddings": False},
+}
+
+
+@pytest.fixture(scope="session", params=ARCHITECTURES)
+def any_checkpoint(request, make_checkpoint):
+    """Each architecture, with no gain at 1 and no bias at 0, so that every weight matters."""
+    import numpy as np
+
+    checkpoint, random = make_checkpoint(**ARCHITECTURES[request.param]), np.random.default_rng(0)
+    for values in checkpoint.weights.values():
+        if values.ndim == 1:
+            values += random.normal(0, 0.2, values.shape)
+    return checkpoint
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    """The name of the published model, once it is in the cache."""
+    from nmtkit.errors import NmtkitError
+    from nmtkit.importers.locate import load_model
+
+    try:
+        load_model(name := "google-t5/t5-small")
+    except NmtkitError as error:
+        pytest.skip(str(error))
+    return name

@@ -22,6 +22,8 @@ def import_folder(folder: Path) -> Checkpoint:
     importer = _IMPORTERS[_architecture(folder, str(folder))]
     try:
         return importer(folder, settings, _read_weights(folder))
+    except ValueError as error:
+        raise NmtkitError(f"The files in {folder} do not belong together: {error}.") from error
     except KeyError as error:
         raise NmtkitError(
             f"{folder} is not a whole translation model: it lacks {error}."

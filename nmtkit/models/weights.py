@@ -20,4 +20,6 @@ class Weights:
             self.arrays[name] = self._random.normal(mean, deviation, shape).astype(np.float32)
         if (found := self.arrays[name].shape) != shape:
             raise NmtkitError(f"The model's {name} has shape {found}; its settings say {shape}.")
+        if not np.isfinite(self.arrays[name].max()):
+            raise NmtkitError(f"The model's {name} is not finite. Use another checkpoint.")
         return Weight(name, self.arrays[name])

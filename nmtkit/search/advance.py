@@ -56,10 +56,10 @@ def _rank(
     slot = beams.slots[index]
     margin = _CONSTRAINED_MARGIN if slot.phrase_count else margin_of(beams, index, rules)
     floor = np.float32(-np.inf)
-    if slot.finished:
-        # What the best finished hypothesis would have at this length, at its own rate.
-        floor = beams.finished[0, index].score * np.float32(slot.position + 1) ** rules.lenpen
-        floor -= margin
+    if slot.finished >= rules.wanted:
+        # What the finished hypothesis to beat would have at this length, at its own rate.
+        rate = beams.finished[rules.wanted - 1, index].score
+        floor = rate * np.float32(slot.position + 1) ** rules.lenpen - margin
     count = 0
     for place in range(slot.live):
         parent = row_of(beams.slots, index, place, slot.position)

@@ -44,6 +44,7 @@ class Search(Generic[Key]):
         self._rules = Rules(
             np.float32(config.margin),
             np.float32(config.lenpen),
+            1 if config.sampling else config.candidates,
             config.min_len,
             config.no_repeat_ngram_size,
             not config.raw,
@@ -118,9 +119,8 @@ class Search(Generic[Key]):
 
     def _release(self, slots: Ints) -> list[tuple[Key, list[Hypothesis]]]:
         beams, results = self._beams, []
-        wanted = 1 if self._config.sampling else self._config.candidates
         counts = beams.slots["finished"][slots].tolist()
-        rankings = beams.finished[:wanted, slots].T.tolist()
+        rankings = beams.finished[: self._rules.wanted, slots].T.tolist()
         for slot, count, ranking in zip(slots.tolist(), counts, rankings, strict=True):
             key, request = self._running.pop(slot)
             self._unreserved += self._needs(request)[1]

@@ -47,6 +47,7 @@ FINISHED = np.dtype(
 class Rules(NamedTuple):
     margin: np.float32
     lenpen: np.float32
+    wanted: int  # Finished hypotheses that a request returns.
     min_length: int
     banned_ngram: int
     stop_loops: bool

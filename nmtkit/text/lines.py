@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +20,8 @@ MAX_LINE_BYTES = 1_000_000
 _READ_BYTES = 1 << 18
 # NUL, and all that some other program would take for the end of a line.
 _SPACE_LIKE = "\0\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+# Without a byte-order mark this is valid UTF-8, and would be read as letters with spaces between.
+_ASCII_IN_UTF_16 = re.compile(r"\0?(?:[^\0]\0){5}")
 
 
 def is_standard_stream(path: Path | None) -> bool:
@@ -50,6 +53,8 @@ def read_blocks(
     for chunk in _read_chunks(path):
         try:
             text = unfinished + decoder.decode(chunk, final=not chunk)
+            if not count and _ASCII_IN_UTF_16.match(text):
+                raise UnicodeError
         except UnicodeError as error:
             raise NmtkitError(
                 f"{name}, line {count + _lines_before(error) + 1}: this is not {encoding} text. "

@@ -51,7 +51,6 @@ _PATTERNS = {
 }
 _SPAN = regex.compile("|".join(f"(?P<{kind.value}>{each})" for kind, each in _PATTERNS.items()))
 _SIGN_OF_SPAN = re.compile(r"[\t\n<{%$&@\u20e3\u231a-\U0010ffff]")
-_TAG = re.compile(r"<(/?)([^\s/>]+)")
 
 _SEPARATOR = (
     r"""\s\p{Pi}\p{Pf}\p{Pd}\p{Extended_Pictographic}\u3000-\u303f\uff01-\uff0f"'„‚()\[\],;!?¿¡"""
@@ -100,24 +99,3 @@ def mask(line: str, spans: list[Span], word: str, mark: str = " ") -> str:
         parts += line[done:start], fillers[kind] * (end - start)
         done = end
     return "".join(parts) + line[done:]
-
-
-def pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
-    """Each opening tag's closing tag and the reverse, for those that nest properly."""
-    partners: dict[Span, Span] = {}
-    unclosed: list[tuple[str, Span]] = []
-    depths: dict[str, list[int]] = {}
-    for span in spans:
-        tag = _TAG.match(line, span.start, span.end)
-        if span.kind is not Kind.MARK or not tag or line[span.end - 2] == "/":
-            continue
-        closing, name = tag[1], tag[2].lower()
-        if not closing:
-            depths.setdefault(name, []).append(len(unclosed))
-            unclosed.append((name, span))
-        elif depths.get(name):
-            depth = depths[name][-1]
-            partners[span], partners[unclosed[depth][1]] = unclosed[depth][1], span
-            while len(unclosed) > depth:
-                depths[unclosed.pop()[0]].pop()
-    return partners

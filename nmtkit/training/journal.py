@@ -67,6 +67,6 @@ def _board(folder: Path, updates: int) -> Any:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
         raise NmtkitError(
-            "--tensorboard-logdir needs `pip install 'nmtkit[tensorboard]'`."
+            "--tensorboard-logdir needs `pip install tensorboard`."
         ) from error
     return SummaryWriter(str(folder), purge_step=updates + 1)

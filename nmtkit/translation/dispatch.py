@@ -1,11 +1,12 @@
 """From blocks of lines to tasks for the workers, with each distinct sentence searched once."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from nmtkit.errors import NmtkitError
-from nmtkit.translation.planning import Plan, Planner, Sentence
+from nmtkit.translation.hiding import Sentence
+from nmtkit.translation.planning import Plan, Planner
 from nmtkit.translation.tasks import SentenceTask, Setting
 from nmtkit.translation.workers import Workers
 
@@ -35,7 +36,7 @@ class Dispatcher:
 
     def __init__(self, planner: Planner, setting: Setting, workers: Workers) -> None:
         self._planner, self._setting, self._workers = planner, setting, workers
-        self._remembered: dict[tuple[str, str], list[SentenceTask]] = {}
+        self._remembered: dict[Hashable, list[SentenceTask]] = {}
 
     def submit(self, block: Block) -> Submitted:
         if len(self._remembered) > _REMEMBERED or self._workers.whole_batches:
@@ -46,11 +47,12 @@ class Dispatcher:
         for number, (plan, prefix) in enumerate(zip(plans, prefixes, strict=True), block.first):
             own = []
             for place, sentence in enumerate(plan.sentences):
-                key = sentence.original, "" if place else prefix
+                key = sentence.original, sentence.text, sentence.marks, prefix
                 if self._setting.config.sampling or key not in self._remembered:
-                    self._remembered[key] = self._tasks(sentence, key[1], number, place)
+                    self._remembered[key] = self._tasks(sentence, prefix, number, place)
                     new += self._remembered[key]
                 own.append(self._remembered[key])
+                prefix = ""
             tasks.append(own)
         return Submitted(block, plans, tasks, self._workers.submit(new))
 

@@ -91,9 +91,9 @@ class Job:
             ranks.wait_for_all()
             done = journal.index().keys()
             if ranks.number == 0:
-                _say_where_it_starts(journal, len(done))
+                _say_where_it_starts(journal, sum(_size(f, survey) for f in firsts if f in done))
             own = firsts[ranks.number :: ranks.size]
-            sizes = {first: min(BLOCK_LINES, survey.lines - first) for first in own}
+            sizes = {first: _size(first, survey) for first in own}
             already = sum(size for first, size in sizes.items() if first in done)
             with (
                 journal.appending() as append,
@@ -169,12 +169,16 @@ class Job:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+def _size(first: int, survey: Survey) -> int:
+    return min(BLOCK_LINES, survey.lines - first)
+
+
 def _lines_of(firsts: range) -> range:
     return range(firsts.start, firsts.stop)
 
 
-def _say_where_it_starts(journal: Journal, blocks_done: int) -> None:
-    if blocks_done:
-        log.info("Going on from an earlier run, which finished %s blocks.", f"{blocks_done:,}")
+def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
+    if lines_done:
+        log.info("Going on after %s lines, which an earlier run finished.", f"{lines_done:,}")
     elif journal.has_other_work():
         log.info("The input, model or settings changed since the unfinished run: starting again.")

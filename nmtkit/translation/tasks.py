@@ -11,8 +11,8 @@ from nmtkit.metrics.checks import changes_numbers, is_much_shorter
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.tokenizer import Tokenizers
 from nmtkit.translation import results
-from nmtkit.translation.planning import Sentence
-from nmtkit.translation.restoring import is_complete, restore
+from nmtkit.translation.hiding import Sentence
+from nmtkit.translation.restoring import has_all_terms, restore
 from nmtkit.translation.results import Translation
 
 _LONGEST = MAX_POSITIONS - 1
@@ -29,7 +29,7 @@ class Setting(NamedTuple):
 
 
 class SentenceTask:
-    """Searches freely first: a model mostly writes the wanted phrases unforced, and better."""
+    """Searches freely first: a model mostly writes glossary terms unforced, and better."""
 
     def __init__(
         self, setting: Setting, sentence: Sentence, prefix_text: str, seed: Sequence[int]
@@ -59,8 +59,8 @@ class SentenceTask:
             )
         sentence = self._sentence
         texts = self._setting.tokenizers.target.decode(each.tokens for each in hypotheses)
-        may_retry = (sentence.stand_ins or sentence.terms) and not self._unconstrained
-        if may_retry and not all(is_complete(sentence, text) for text in texts):
+        may_retry = sentence.terms and not self._unconstrained
+        if may_retry and not all(has_all_terms(sentence, text) for text in texts):
             self._unconstrained, self.request = hypotheses, self._constrained_request()
             return False
         self.translations = list(map(self._translation, hypotheses, texts))
@@ -68,11 +68,10 @@ class SentenceTask:
 
     def _constrained_request(self) -> Request:
         target = self._setting.tokenizers.target
-        wanted = [*self._sentence.terms, *dict(self._sentence.stand_ins)]
         phrases, room = [], _LONGEST // 2
-        for text in wanted:
+        for text in self._sentence.terms:
             phrase = target.encode_phrase(text, self._setting.target_is_spaced)
-            if 0 < len(phrase) <= room and target.unknown_id not in phrase:
+            if 0 < len(phrase) <= room:
                 phrases.append(phrase)
                 room -= len(phrase)
         limit = min(self.request.limit + sum(map(len, phrases)), _LONGEST)

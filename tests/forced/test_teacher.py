@@ -7,16 +7,11 @@ from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.kernels.reference import TorchKernels
 
 PLAIN = Direction("en", "de")
-ARCHITECTURES = {
-    "plain": {},
-    "like T5": {"positions": "relative", "norm": "rms", "biases": False, "scale_attention": False},
-    "post-norm": {"norm_position": "post", "activation": "swish", "gated": True},
-}
 
 
-@pytest.fixture(params=ARCHITECTURES)
-def checkpoint(request, make_checkpoint):
-    return make_checkpoint(**ARCHITECTURES[request.param])
+@pytest.fixture
+def checkpoint(any_checkpoint):
+    return any_checkpoint
 
 
 def force(teacher, pairs):

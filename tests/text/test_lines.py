@@ -142,3 +142,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, saved):
         raise KeyboardInterrupt
     assert path.read_text() == "old\n"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_not_read_as_spaced_letters(tmp_path, encoding):
+    (path := tmp_path / "text").write_text("Hello\nthere\n", encoding)
+    with pytest.raises(NmtkitError, match=r"line 1: .*--encoding"):
+        list(read_lines(path))
+    assert list(read_lines(path, encoding)) == ["Hello", "there"]

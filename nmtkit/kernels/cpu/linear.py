@@ -89,21 +89,17 @@ def project(
     x: Floats, norm: Floats, panels: Ints, affine: Floats, activation: int, gated: bool
 ) -> Floats:
     outputs = len(panels) * PANEL
-    out = aligned(len(x), outputs, np.float32)
     width = outputs // 2 if gated else outputs
+    out = aligned(len(x), width, np.float32)
     for first in range(0, len(x), BLOCK):
         block = out[first : first + BLOCK]
-        multiply(
-            quantize(x[first : first + BLOCK], norm, np.bool_(True)),
-            panels,
-            affine,
-            np.bool_(False),
-            block,
-        )
+        plain = aligned(len(block), outputs, np.float32) if gated else block
+        inputs = quantize(x[first : first + BLOCK], norm, np.bool_(True))
+        multiply(inputs, panels, affine, np.bool_(False), plain)
         for row in range(len(block) if activation != IDENTITY else 0):
             for at in range(0, width, LANES):
-                y = _activate(load(block, (row, at)), activation)
-                store(block, (row, at), y * load(block, (row, width + at)) if gated else y)
+                y = _activate(load(plain, (row, at)), activation)
+                store(block, (row, at), y * load(plain, (row, width + at)) if gated else y)
     return out
 
 

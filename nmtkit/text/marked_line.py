@@ -1,0 +1,64 @@
+"""A line together with its protected spans."""
+
+import re
+from bisect import bisect_left
+
+from nmtkit.text.sentences import Range
+from nmtkit.text.spans import Kind, Span, mask
+
+_TAG = re.compile(r"<(/?)([^\s/>]+)")
+_BLANK = re.compile(" *")
+
+
+class MarkedLine:
+    def __init__(self, text: str, spans: list[Span]) -> None:
+        self.text, self.spans = text, spans
+        self.masked = mask(text, spans, "_")  # Only what is to be translated has letters.
+        self.partners = _pair_tags(text, spans)
+
+    def within(self, start: int, end: int) -> list[Span]:
+        return self.spans[bisect_left(self.spans, (start,)) : bisect_left(self.spans, (end,))]
+
+    def with_terms(self, start: int, end: int) -> str:
+        """Text that needs no model: as it is, with any glossary terms replaced."""
+        text = ""
+        for span in self.within(start, end):
+            if span.kind is Kind.TERM:
+                text += self.text[start : span.start] + span.target
+                start = span.end
+        return text + self.text[start:end]
+
+    def widen(self, start: int, end: int) -> Range:
+        """Take in adjacent tags whose partners lie inside, since they may have to move."""
+        wide_start, wide_end = start, end
+        for span in self.within(start, end):
+            if (partner := self.partners.get(span)) and self._is_blank(partner.start, wide_start):
+                wide_start = partner.start
+        for span in reversed(self.within(start, end)):
+            if (partner := self.partners.get(span)) and self._is_blank(wide_end, partner.end):
+                wide_end = partner.end
+        return wide_start, wide_end
+
+    def _is_blank(self, start: int, end: int) -> bool:
+        return start < end and bool(_BLANK.fullmatch(self.masked, start, end))
+
+
+def _pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
+    """Each opening tag's closing tag and the reverse, for those that nest properly."""
+    partners: dict[Span, Span] = {}
+    unclosed: list[tuple[str, Span]] = []
+    depths: dict[str, list[int]] = {}
+    for span in spans:
+        tag = _TAG.match(line, span.start, span.end)
+        if span.kind is not Kind.MARK or not tag or line[span.end - 2] == "/":
+            continue
+        closing, name = tag[1], tag[2].lower()
+        if not closing:
+            depths.setdefault(name, []).append(len(unclosed))
+            unclosed.append((name, span))
+        elif depths.get(name):
+            depth = depths[name][-1]
+            partners[span], partners[unclosed[depth][1]] = unclosed[depth][1], span
+            while len(unclosed) > depth:
+                depths[unclosed.pop()[0]].pop()
+    return partners

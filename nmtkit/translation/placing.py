@@ -1,0 +1,139 @@
+"""Where in a translation something from the source belongs, going by the model's attention."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nmtkit.forced.alignment import Aligner
+from nmtkit.text.glossary import ATOM
+from nmtkit.text.sentences import Range
+from nmtkit.translation.hiding import Mark
+
+Edit = tuple[int, int, str]  # Replace text[start:end].
+Flags = NDArray[np.bool_]
+
+
+class Placer:
+    """Works on the translation's atoms: words, signs, and ranges that must be `kept` whole."""
+
+    def __init__(
+        self, source: str, text: str, aligner: Aligner, kept: Sequence[Range] = ()
+    ) -> None:
+        self._source, self._text = source, text
+        self._atoms: list[Range] = []
+        for atom in ATOM.finditer(text):
+            start, end = atom.span()
+            if any(first < start < stop for first, stop in kept):
+                start = self._atoms.pop()[0]
+            self._atoms.append((start, end))
+        weights = aligner.character_weights(source, text)
+        shares = np.zeros((len(self._atoms), len(source) + 1))
+        for number, (start, end) in enumerate(self._atoms):
+            shares[number, 1:] = weights[start:end].sum(axis=0)
+        # [atoms, offsets]: the share of an atom's attention that falls before a source offset.
+        self._before = shares.cumsum(axis=1) / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
+
+    def words(self, words: Sequence[str], taken: Sequence[Range]) -> list[Edit]:
+        """For source words that were not copied: each replaces what the model made of it."""
+        free = np.array(
+            [
+                self._text[start].isalnum() and not any(a < end and start < b for a, b in taken)
+                for start, end in self._atoms
+            ],
+            bool,
+        )
+        edits, cuts = [], []
+        for word in words:
+            start = self._source.index(word)
+            run = self._run(start, start + len(word), free, least=0.5)
+            if run:
+                free[slice(*run)] = False
+                edits.append((self._atoms[run[0]][0], self._end_of(run[1]), word))
+            else:
+                cuts.append((self._end_of(self._cut(start, 0, len(self._atoms))), word))
+        for at, word in cuts:
+            at = next((end for start, end, *_ in [*edits, *taken] if start < at < end), at)
+            after = " " if not at or self._text[at : at + 1].isalnum() else ""
+            edits.append((at, at, (" " if at else "") + word + after))
+        return edits
+
+    def marks(self, marks: Sequence[Mark]) -> list[Edit]:
+        """Tags stay nested as they were. Edits at one offset come in their order."""
+        return list(self._place(marks, range(len(marks)), 0, len(self._atoms)))
+
+    def _place(self, marks: Sequence[Mark], numbers: range, low: int, high: int) -> Iterator[Edit]:
+        """Place these marks among atoms[low:high]."""
+        pairs: list[tuple[int, int]] = []
+        number = numbers.start
+        while number < numbers.stop:
+            mark = marks[number]
+            if mark.closed_by is None:
+                # A lone tag may have its partner in another sentence, so no pair may cross it.
+                cut = self._cut(mark.offset, low, high)
+                yield from self._place_pairs(marks, pairs, low, cut)
+                yield self._lone(mark, cut)
+                pairs, low = [], cut
+            else:
+                pairs.append((number, mark.closed_by))
+            number = (mark.closed_by or number) + 1
+        yield from self._place_pairs(marks, pairs, low, high)
+
+    def _place_pairs(
+        self, marks: Sequence[Mark], pairs: Sequence[tuple[int, int]], low: int, high: int
+    ) -> Iterator[Edit]:
+        free, placed = np.zeros(len(self._atoms), bool), []
+        free[low:high] = True
+        for opening, closing in pairs:
+            run = self._run(marks[opening].offset, marks[closing].offset, free) or (high, high)
+            free[slice(*run)] = False
+            placed.append((*run, opening, closing))
+        for first, stop, opening, closing in sorted(placed):
+            end = self._end_of(stop)
+            start = self._atoms[first][0] if first < stop else end
+            yield start, start, marks[opening].text
+            for at, _, text in self._place(marks, range(opening + 1, closing), first, stop):
+                at = min(max(at, start), end)
+                yield at, at, text
+            yield end, end, marks[closing].text
+
+    def _run(self, start: int, end: int, free: Flags, least: float = 0) -> Range | None:
+        """The run of free atoms that looks most at source[start:end], if one looks enough."""
+        inside = self._before[:, end] - self._before[:, start]
+        strongest = inside[free].max(initial=0)
+        if strongest <= least:
+            return None
+        best, first, total, run = 0.0, 0, 0.0, (0, 0)
+        for atom, gain in enumerate(np.where(free, inside - max(strongest / 2, least), -np.inf)):
+            if total <= 0:
+                first, total = atom, 0.0
+            total += gain
+            if total > best:
+                best, run = total, (first, atom + 1)
+        return self._without_stray_signs(*run, self._source[start:end].strip())
+
+    def _without_stray_signs(self, first: int, stop: int, held: str) -> Range:
+        def is_sign(atom: int) -> bool:
+            return not self._text[self._atoms[atom][0]].isalnum()
+
+        while stop - first > 1 and held[:1].isalnum() and is_sign(first):
+            first += 1
+        while stop - first > 1 and held[-1:].isalnum() and is_sign(stop - 1):
+            stop -= 1
+        return first, stop
+
+    def _cut(self, offset: int, low: int, high: int) -> int:
+        """The place that best parts the atoms that look before `offset` from the others."""
+        return low + int(np.cumsum([0, *(self._before[low:high, offset] - 0.5)]).argmax())
+
+    def _lone(self, mark: Mark, cut: int) -> Edit:
+        left = self._end_of(cut)
+        right = self._atoms[cut][0] if cut < len(self._atoms) else left
+        if mark.space_before and not mark.space_after and left < right:
+            return right, right, mark.text
+        before = " " if mark.space_before and cut else ""
+        after = " " if mark.space_after and self._text[left : left + 1].isalnum() else ""
+        return left, left, before + mark.text + after
+
+    def _end_of(self, count: int) -> int:
+        return self._atoms[count - 1][1] if count else 0

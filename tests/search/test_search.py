@@ -1,0 +1,143 @@
+"""The search over real models, against slow and plain ways to the same answer."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from nmtkit.config.search import SearchConfig
+from nmtkit.forced.teacher import Teacher, TokenPair
+from nmtkit.kernels.cpu.layers import Int8Kernels
+from nmtkit.kernels.interface import Packed
+from nmtkit.kernels.reference import TorchKernels
+from nmtkit.models.stepping import TransformerSteps
+from nmtkit.search.ensemble import Ensemble
+from nmtkit.search.grammar import Grammar
+from nmtkit.search.interface import Request
+from nmtkit.search.search import Capacity, Search
+
+END = 1
+WORDS = range(20, 28)  # With so few words allowed, the end token often makes the beam.
+
+
+def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, **options):
+    config = SearchConfig(**{"raw": True} | options)
+    capacity = Capacity.of(slots, budget, 64, 40, config)
+    steps = [TransformerSteps(each.model(kernels()), capacity.entries) for each in checkpoints]
+    size = checkpoints[0].config.target_vocab_size
+    spellings = [b" word" if token in WORDS else None for token in range(size)]
+    grammar = Grammar.of(spellings, size, END, END)
+    running = Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity)
+    waiting, results = list(enumerate(requests)), {}
+    while waiting or running.running:
+        while waiting and running.add(*waiting[-1]):
+            waiting.pop()
+        results.update(running.step())
+    return [results[number] for number in range(len(requests))]
+
+
+def requests(count, limit=7, **fields):
+    random = np.random.default_rng(count)
+    sources = [random.integers(3, 200, random.integers(1, 30)).tolist() for _ in range(count)]
+    return [Request([*source, END], limit, **fields) for source in sources]
+
+
+def next_log_probs(models, source, tokens):
+    sides = Packed.of([source]), Packed.of([[END, *tokens]])
+    each = [model.head.log_probs(model.teacher_force(*sides))[-1] for model in models]
+    return np.log(np.exp(each).mean(axis=0))
+
+
+def naive_beam_search(models, request, beam, lenpen):
+    live, finished = [(0.0, [])], []
+    while live and len(finished) < beam:
+        candidates = []
+        for total, tokens in live:
+            log_probs = next_log_probs(models, request.source, tokens)
+            allowed = [*(WORDS if len(tokens) < request.limit else []), *([END] if tokens else [])]
+            candidates += [(total + log_probs[token], [*tokens, token]) for token in allowed]
+        candidates.sort(reverse=True)
+        finished += [each for each in candidates[:beam] if each[1][-1] == END]
+        live = [each for each in candidates if each[1][-1] != END][:beam]
+    return sorted(finished[:beam], key=lambda each: -each[0] / len(each[1]) ** lenpen)
+
+
+def assert_is_naive(checkpoints, beam, lenpen):
+    models, asked = [each.model(TorchKernels()) for each in checkpoints], requests(5)
+    found = search(checkpoints, asked, beam=beam, nbest=beam, exact=True, lenpen=lenpen)
+    for request, hypotheses in zip(asked, found, strict=True):
+        totals, tokens = zip(*naive_beam_search(models, request, beam, lenpen), strict=True)
+        assert [[*each.tokens, END] for each in hypotheses] == list(tokens)
+        assert [each.log_prob for each in hypotheses] == pytest.approx(totals, abs=1e-3)
+
+
+@pytest.mark.parametrize(("beam", "lenpen"), [(1, 1.0), (4, 1.0), (3, 0.0)])
+def test_the_exact_search_equals_a_naive_one(any_checkpoint, beam, lenpen):
+    assert_is_naive([any_checkpoint], beam, lenpen)
+
+
+def test_an_ensemble_searches_the_mean_of_its_members(make_checkpoint):
+    assert_is_naive([make_checkpoint(1), make_checkpoint(2, decoder_layers=1)], 3, 1.0)
+
+
+@pytest.mark.parametrize("kernels", [TorchKernels, Int8Kernels])
+def test_stepping_equals_teacher_forcing(any_checkpoint, kernels):
+    asked = requests(6, limit=35)
+    found = search([any_checkpoint], asked, kernels, min_len=25)
+    teacher = Teacher(any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels()))
+    for request, [best] in zip(asked, found, strict=True):
+        [forced] = teacher.force([TokenPair(request.source[:-1], best.tokens)], scores=True)
+        assert len(best.tokens) >= 25
+        assert best.log_prob == pytest.approx(forced.log_probs.sum(), abs=2e-3)
+
+
+def test_in_int8_a_request_is_untouched_by_its_neighbours(any_checkpoint):
+    asked = requests(30, limit=20) + requests(3, limit=20, phrases=[[21, 22]], prefix=[23])
+    alone = search([any_checkpoint], asked, Int8Kernels, slots=1)
+    assert search([any_checkpoint], asked, Int8Kernels, slots=40) == alone
+    assert search([any_checkpoint], asked, Int8Kernels, slots=40, budget=1) == alone
+
+
+@pytest.mark.parametrize("options", [{"beam": 1}, {}, {"nbest": 3}, {"sampling": True}])
+def test_prefix_and_phrases_are_in_every_hypothesis(make_checkpoint, options):
+    phrases = [[21, 21, 22], [25], [25], [26, 21]]
+    asked = requests(8, limit=24, prefix=[27, 20], phrases=phrases)
+    for hypotheses in search([make_checkpoint()], asked, **options):
+        assert len(hypotheses) == options.get("nbest", 1)
+        for hypothesis in hypotheses:
+            spelled = bytes(hypothesis.tokens)
+            assert hypothesis.tokens[:2] == [27, 20]
+            assert all(spelled.count(bytes(each)) >= phrases.count(each) for each in phrases)
+
+
+def test_no_ngram_repeats(make_checkpoint):
+    for [best] in search([make_checkpoint()], requests(5, 30), min_len=30, no_repeat_ngram_size=2):
+        assert len(set(zip(best.tokens, best.tokens[1:], strict=False))) == 29
+
+
+def test_a_loop_is_stopped_unless_the_source_has_one(make_checkpoint):
+    stuck = make_checkpoint(output_bias=True)
+    stuck.weights["output.bias"][[20, END]] = 30, 15
+    asked = [Request([5, 6, 7, END], 40), Request([5] * 20 + [END], 25)]
+    [plain], [repetitive] = search([stuck], asked, raw=False, beam=1)
+    assert (plain.tokens, plain.looped) == ([20] * 9, True)
+    assert (repetitive.tokens, repetitive.looped) == ([20] * 25, False)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"temperature": 0.5}, {"sampling_topk": 3}, {"sampling_topp": 0.6}]
+)
+def test_samples_follow_the_distribution(make_checkpoint, options):
+    checkpoint, draws = make_checkpoint(), 1500
+    log_probs = next_log_probs([checkpoint.model(TorchKernels())], [5, END], [])[WORDS]
+    expected = np.exp(log_probs / options.get("temperature", 1))
+    order = np.argsort(-expected)
+    before = (expected[order].cumsum() - expected[order]) / expected.sum()
+    expected[order[options.get("sampling_topk", len(order)) :]] = 0
+    expected[order[before >= options.get("sampling_topp", 1)]] = 0
+    asked = [Request([5, END], 1, seed=[number]) for number in range(draws)]
+    found = search([checkpoint], asked, slots=500, sampling=True, **options)
+    counts = Counter(best.tokens[0] for [best] in found)
+    for token, share in zip(WORDS, expected / expected.sum(), strict=True):
+        assert abs(counts[token] - draws * share) <= 4 * math.sqrt(draws * share)

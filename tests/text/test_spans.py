@@ -1,0 +1,28 @@
+import pytest
+
+from nmtkit.text.spans import Kind, find_spans
+
+WORDS = [
+    "https://example.org/a_(b)?x=1&y=%20#top",
+    "www.example.org/ä",
+    "first.last+tag@mail.example.org",
+    *("%s", "%1$s", "%(name)s", "%-5.2f", "%lld", "%@", "%1", "%PATH%"),
+    *("{}", "{0}", "{name!r:>10}", "{{count}}", "{{{ html }}}", "${HOME}", "$HOME", "$(pwd)"),
+    *("&amp;", "&#x1F600;"),
+]
+MARKS = ['<b class="x>y">', "</b>", "<img src=a.png/>", "<0>", "😀", "👩🏽‍🔬", "🇩🇪", "❤️", "1️⃣"]
+
+
+@pytest.mark.parametrize("text", WORDS + MARKS)
+@pytest.mark.parametrize("frame", ["{}", "See {}.", "(or {}), then", 'Is "{}" so?'])
+def test_a_span_is_found_whole_and_without_its_neighbours(text, frame):
+    line = frame.replace("{}", text)
+    [(start, end, kind, _)] = find_spans(line)
+    assert (line[start:end], kind) == (text, Kind.WORD if text in WORDS else Kind.MARK)
+
+
+@pytest.mark.parametrize(
+    "line", ["20% off, 5%of it", "It costs $5 or US$ 6.", "a < b and c > d", "R&D; Q&A", "Aww. So."]
+)
+def test_ordinary_text_has_none(line):
+    assert find_spans(line) == []
