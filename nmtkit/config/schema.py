@@ -43,7 +43,7 @@ class Option(NamedTuple):
             return
         if self.choices and value not in self.choices:
             wanted = "one of " + ", ".join(self.choices)
-        elif not isinstance(value, int | float if self.kind is float else self.kind):
+        elif not issubclass(type(value), int | float if self.kind is float else self.kind):
             wanted = f"of type {self.kind.__name__}"
         elif self.minimum is not None and not value >= self.minimum:
             wanted = f"at least {self.minimum}"

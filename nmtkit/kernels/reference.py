@@ -1,5 +1,6 @@
 """Every operation in plain, differentiable torch, for any device and float type."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from nmtkit.kernels.interface import (
     Weight,
 )
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "swish": functional.silu,
     "gelu": partial(functional.gelu, approximate="tanh"),
@@ -149,14 +150,14 @@ class TorchHead(TorchLinear):
 class Padding(NamedTuple):
     """Packed sentences as a rectangle. Padding repeats a sentence's last token."""
 
-    index: Ints  # [S, longest]
+    rows: Ints  # [S, longest]
     real: np.ndarray  # [S, longest]
 
     @classmethod
     def of(cls, starts: Ints, lengths: Ints) -> "Padding":
         places = np.arange(lengths.max(), dtype=np.int32)
-        index = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
-        return cls(index, places < lengths[:, None])
+        rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
+        return cls(rows, places < lengths[:, None])
 
 
 class TorchAttention:
@@ -173,9 +174,9 @@ class TorchAttention:
         asking = Padding.of(query_offsets[:-1], np.diff(query_offsets))
         seen = Padding.of(key_offsets[:-1], np.diff(key_offsets))
         contexts = self._attend(
-            self._gather(queries, asking.index, self.spec.heads),
-            self._gather(keys_values, seen.index, 2 * self.spec.heads),
-            self._bias(np.arange(asking.index.shape[1])[None], seen.real),
+            self._gather(queries, asking.rows, self.spec.heads),
+            self._gather(keys_values, seen.rows, 2 * self.spec.heads),
+            self._bias(np.arange(asking.rows.shape[1])[None], seen.real),
         )
         return contexts.index_select(0, self.kernels.tensor(np.flatnonzero(asking.real)))
 
@@ -187,7 +188,7 @@ class TorchAttention:
             members = np.flatnonzero(bands == band)
             lengths = lookup.lengths[members]
             seen = Padding.of(np.zeros_like(lengths), lengths)
-            entries = lookup.table[lookup.rows[members, None], seen.index]
+            entries = lookup.table[lookup.rows[members, None], seen.rows]
             contexts[self.kernels.tensor(members)] = self._attend(
                 self._gather(queries, members[:, None], self.spec.heads),
                 self._gather(cache, entries, 2 * self.spec.heads),

@@ -75,14 +75,17 @@ def find_spans(line: str) -> list[Span]:
     """Markup, placeholders, addresses and emoji, in order."""
     if not may_hold_span(line):
         return []
-    return [Span(*match.span(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)]
+    return [
+        Span(match.start(), match.end(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)
+    ]
 
 
 def find_unreadable(text: str, lacking: set[str], unspaced: bool) -> Iterator[Span]:
     """The words and signs that hold a `lacking` character."""
     for word in _WORDS[unspaced].finditer(text):
         if not lacking.isdisjoint(word[0]):
-            yield Span(*word.span(), Kind.WORD if _ALPHANUMERIC.search(word[0]) else Kind.MARK)
+            kind = Kind.WORD if _ALPHANUMERIC.search(word[0]) else Kind.MARK
+            yield Span(word.start(), word.end(), kind)
 
 
 def is_unspaced(language: str) -> bool:
@@ -94,7 +97,8 @@ def mask(line: str, spans: list[Span], word: str, mark: str = " ") -> str:
     if not spans:
         return line
     fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: "\n"}
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, kind, _ in spans:
         parts += line[done:start], fillers[kind] * (end - start)
         done = end

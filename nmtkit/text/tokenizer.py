@@ -86,7 +86,7 @@ class Tokenizer:
 
     @cached_property
     def _within_word(self) -> SentencePieceProcessor:
-        processor = SentencePieceProcessor(model_proto=self.model)
+        processor: Any = SentencePieceProcessor(model_proto=self.model)
         processor.override_normalizer_spec(add_dummy_prefix=False)
         return processor
 

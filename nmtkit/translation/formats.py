@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig, TranslationConfig
@@ -27,6 +27,7 @@ class Formatter:
     def __init__(self, config: TranslationConfig, layout: FormatConfig) -> None:
         self._with_links = config.print_alignment
         self._nbest = config.nbest > 1
+        self._render: Callable[[int, Record, Sequence[Translation]], str]
         self._render = self._moses if self._nbest else self._plain
         if layout.format == "jsonl":
             self._render = self._jsonl

@@ -26,13 +26,24 @@ class Mark(NamedTuple):
     space_after: bool
 
 
+class Word(NamedTuple):
+    """Something that the translation must hold, and where its counterpart is in the source."""
+
+    start: int
+    end: int
+    wanted: str  # A stand-in, or a glossary's target term.
+    final: str  # What is written in its place.
+
+
 class Sentence(NamedTuple):
     original: str
     text: str  # What the model reads.
     ids: list[int]
-    stand_ins: tuple[tuple[str, str], ...] = ()  # Each, and what replaces it in the translation.
-    terms: tuple[str, ...] = ()  # Target terms that the translation must hold.
+    stand_ins: tuple[Word, ...] = ()
+    terms: tuple[Word, ...] = ()
     marks: tuple[Mark, ...] = ()
+    # The same with the target terms in place of the source terms, if the model can copy them.
+    with_terms: "Sentence | None" = None
 
 
 class Hider:
@@ -41,28 +52,34 @@ class Hider:
         self._letter = next(filter(self._can_be_copied, ["X", "x", ""]), "X")
 
     def sentence(self, line: MarkedLine, start: int, end: int) -> Sentence:
+        sentence = self._hide(line, start, end, show_targets=False)
+        if sentence.terms and all(self._can_be_copied(term.wanted) for term in sentence.terms):
+            return sentence._replace(with_terms=self._hide(line, start, end, show_targets=True))
+        return sentence
+
+    def _hide(self, line: MarkedLine, start: int, end: int, show_targets: bool) -> Sentence:
         original, spans = line.text[start:end], line.within(start, end)
         numbers = {span: n for n, span in enumerate(s for s in spans if s.kind is Kind.MARK)}
-        text, terms, marks = "", [], []
-        stand_ins: dict[str, str] = {}
+        taken = [span.target for span in spans if span.target]
+        text, stand_ins, terms, marks = "", [], [], []
         for span in spans:
             text += self._alphabet.simplify(line.text[start : span.start])
-            start = span.end
+            seen, start = line.text[span.start : span.end], span.end
             if span.kind is Kind.MARK:
                 marks.append(_mark(line, span, len(text), numbers))
-                text += " " if _divides_words(line, span) else ""
-            elif span.kind is Kind.TERM and self._can_be_copied(span.target):
-                # Shown its target term, a model puts it in the right place and agrees with it.
-                terms.append(span.target)
-                text += span.target
+                shown = " " if _divides_words(line, span) else ""
+            elif span.kind is Kind.TERM and not self._alphabet.unreadable(seen):
+                shown = span.target if show_targets else self._alphabet.simplify(seen)
+                terms.append(Word(len(text), len(text) + len(shown), span.target, span.target))
             else:
-                word = span.target or line.text[span.start : span.end]
-                stand_in = self._stand_in(word, original, [*stand_ins, *terms])
-                stand_ins[stand_in] = word
-                text += stand_in
+                taken.append(shown := self._stand_in(span.target or seen, original, taken))
+                stand_ins.append(
+                    Word(len(text), len(text) + len(shown), shown, span.target or seen)
+                )
+            text += shown
         text += self._alphabet.simplify(line.text[start:end])
         [ids] = self._tokenizers.source.encode([text])
-        return Sentence(original, text, ids, tuple(stand_ins.items()), tuple(terms), tuple(marks))
+        return Sentence(original, text, ids, tuple(stand_ins), tuple(terms), tuple(marks))
 
     def _can_be_copied(self, text: str) -> bool:
         target = self._tokenizers.target

@@ -8,19 +8,20 @@ from numpy.typing import NDArray
 from nmtkit.forced.alignment import Aligner
 from nmtkit.text.glossary import ATOM
 from nmtkit.text.sentences import Range
-from nmtkit.translation.hiding import Mark
+from nmtkit.translation.hiding import Mark, Word
 
 Edit = tuple[int, int, str]  # Replace text[start:end].
 Flags = NDArray[np.bool_]
+
+# The share of its attention that makes a target word the translation of a source word.
+_LEAST_TO_REPLACE = 0.3
 
 
 class Placer:
     """Works on the translation's atoms: words, signs, and ranges that must be `kept` whole."""
 
-    def __init__(
-        self, source: str, text: str, aligner: Aligner, kept: Sequence[Range] = ()
-    ) -> None:
-        self._source, self._text = source, text
+    def __init__(self, source: str, text: str, aligner: Aligner, kept: Sequence[Range]) -> None:
+        self._source, self._text, self._kept = source, text, kept
         self._atoms: list[Range] = []
         for atom in ATOM.finditer(text):
             start, end = atom.span()
@@ -34,28 +35,28 @@ class Placer:
         # [atoms, offsets]: the share of an atom's attention that falls before a source offset.
         self._before = shares.cumsum(axis=1) / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
 
-    def words(self, words: Sequence[str], taken: Sequence[Range]) -> list[Edit]:
-        """For source words that were not copied: each replaces what the model made of it."""
+    def words(self, words: Sequence[Word]) -> list[Edit]:
+        """Each replaces what the model made of its source, or is inserted if it made nothing."""
         free = np.array(
             [
-                self._text[start].isalnum() and not any(a < end and start < b for a, b in taken)
+                self._text[start].isalnum()
+                and not any(a < end and start < b for a, b in self._kept)
                 for start, end in self._atoms
             ],
             bool,
         )
-        edits, cuts = [], []
+        edits, omitted = [], []
         for word in words:
-            start = self._source.index(word)
-            run = self._run(start, start + len(word), free, least=0.5)
-            if run:
+            if run := self._run(word.start, word.end, free, _LEAST_TO_REPLACE):
                 free[slice(*run)] = False
-                edits.append((self._atoms[run[0]][0], self._end_of(run[1]), word))
+                edits.append((self._atoms[run[0]][0], self._end_of(run[1]), word.wanted))
             else:
-                cuts.append((self._end_of(self._cut(start, 0, len(self._atoms))), word))
-        for at, word in cuts:
-            at = next((end for start, end, *_ in [*edits, *taken] if start < at < end), at)
+                omitted.append(word)
+        for word in omitted:
+            at = self._end_of(self._cut(word.start, 0, len(self._atoms)))
+            at = next((end for start, end, _ in edits if start < at < end), at)
             after = " " if not at or self._text[at : at + 1].isalnum() else ""
-            edits.append((at, at, (" " if at else "") + word + after))
+            edits.append((at, at, (" " if at else "") + word.wanted + after))
         return edits
 
     def marks(self, marks: Sequence[Mark]) -> list[Edit]:
@@ -103,8 +104,10 @@ class Placer:
         strongest = inside[free].max(initial=0)
         if strongest <= least:
             return None
+        # What is replaced is lost, so there only atoms near the strongest go with it.
+        bar = strongest * (0.9 if least else 0.5)
         best, first, total, run = 0.0, 0, 0.0, (0, 0)
-        for atom, gain in enumerate(np.where(free, inside - max(strongest / 2, least), -np.inf)):
+        for atom, gain in enumerate(np.where(free, inside - bar, -np.inf)):
             if total <= 0:
                 first, total = atom, 0.0
             total += gain

@@ -1,53 +1,70 @@
 """Putting protected words and marks into a sentence's translation."""
 
+import re
+from collections import Counter
+
 from nmtkit.forced.alignment import Aligner
-from nmtkit.translation.hiding import Sentence
+from nmtkit.text.sentences import Range
+from nmtkit.translation.hiding import Sentence, Word
 from nmtkit.translation.placing import Edit, Placer
 
 
-def has_all_terms(sentence: Sentence, text: str) -> bool:
-    terms = sentence.terms
-    return all(len(_occurrences(term, text)) >= terms.count(term) for term in terms)
+def missing_terms(sentence: Sentence, text: str) -> list[Word]:
+    """A term that stands twice in the source is wanted twice."""
+    seen: Counter[str] = Counter()
+    missing = []
+    for term in sentence.terms:
+        seen[term.wanted] += 1
+        if seen[term.wanted] > len(_occurrences(term.wanted, text)):
+            missing.append(term)
+    return missing
 
 
 def restore(sentence: Sentence, text: str, aligner: Aligner) -> str:
-    stand_ins = dict(sentence.stand_ins)
-    for stand_in in stand_ins:
-        for start in reversed(_occurrences(stand_in, text)[1:]):
-            text = text[:start].removesuffix(" ") + text[start + len(stand_in) :]
-    wanted = [*stand_ins, *dict.fromkeys(sentence.terms)]
-    if missing := [word for word in wanted if word not in text]:
-        present = [_locate(word, text) for word in wanted if word in text]
-        text = _edited(text, Placer(sentence.text, text, aligner).words(missing, present))
-    edits = [(*_locate(stand_in, text), word) for stand_in, word in stand_ins.items()]
+    for word in sentence.stand_ins:
+        for start, end in reversed(_occurrences(word.wanted, text)[1:]):
+            text = text[:start].removesuffix(" ") + text[end:]
+    missing = [word for word in sentence.stand_ins if word.wanted not in text]
+    if missing := missing + missing_terms(sentence, text):
+        placer = Placer(sentence.text, text, aligner, _present(sentence, text))
+        text = _edited(text, placer.words(missing))
+    edits = [(*_places(word.wanted, text)[0], word.final) for word in sentence.stand_ins]
     if sentence.marks:
-        kept = [_locate(word, text) for word in wanted]
-        edits += Placer(sentence.text, text, aligner, kept).marks(sentence.marks)
+        placer = Placer(sentence.text, text, aligner, _present(sentence, text))
+        edits += placer.marks(sentence.marks)
     return _edited(text, edits)
 
 
+def _present(sentence: Sentence, text: str) -> list[Range]:
+    stand_ins = [at for word in sentence.stand_ins for at in _places(word.wanted, text)[:1]]
+    return stand_ins + [at for term in sentence.terms for at in _occurrences(term.wanted, text)]
+
+
 def _edited(text: str, edits: list[Edit]) -> str:
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
         parts += text[done:start], new
         done = max(done, end)
     return "".join(parts) + text[done:]
 
 
-def _locate(word: str, text: str) -> tuple[int, int]:
-    start = (_occurrences(word, text) or [text.index(word)])[0]
-    return start, start + len(word)
+def _places(stand_in: str, text: str) -> list[Range]:
+    """Where it stands alone, or failing that, where the model has joined it to something."""
+    return _occurrences(stand_in, text) or _found(stand_in, text)
 
 
-def _occurrences(phrase: str, text: str) -> list[int]:
+def _occurrences(phrase: str, text: str) -> list[Range]:
     """Where `phrase` stands in `text`, other than as part of a longer word or number."""
-    found, start = [], text.find(phrase)
-    while start >= 0:
-        end = start + len(phrase)
-        if not _join(text[start - 1 : start] + phrase[0]) and not _join(text[end - 1 : end + 1]):
-            found.append(start)
-        start = text.find(phrase, end)
-    return found
+    return [
+        (start, end)
+        for start, end in _found(phrase, text)
+        if not _join(text[start - 1 : start] + phrase[0]) and not _join(text[end - 1 : end + 1])
+    ]
+
+
+def _found(phrase: str, text: str) -> list[Range]:
+    return [match.span() for match in re.finditer(re.escape(phrase), text)]
 
 
 def _join(pair: str) -> bool:

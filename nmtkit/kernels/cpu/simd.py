@@ -191,7 +191,7 @@ def _smaller(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", first, second), first, second)
 
 
-def _emit_lanewise(on_floats: Callable[..., Any] | None, on_integers: Any = None) -> Any:
+def _emit_lanewise(on_floats: Any, on_integers: Any = None) -> Any:
     """A code generator for an operation on vectors, to whose type numbers are broadcast."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
