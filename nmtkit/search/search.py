@@ -17,6 +17,8 @@ Key = TypeVar("Key")
 
 # A request with phrases gets a further hypothesis for each of their tokens, up to this many.
 _PHRASE_WIDTH = 28
+# Source tokens encoded at once.
+_ADMITTED_PER_SLOT = 8
 
 
 class Capacity(NamedTuple):
@@ -93,11 +95,8 @@ class Search(Generic[Key]):
     def step(self) -> list[tuple[Key, list[Hypothesis]]]:
         """Hypotheses come best first. There are none only if the model's scores are not finite."""
         beams, model, config = self._beams, self._model, self._config
-        if self._new:
-            new = Packed.of([self._running[slot][1].source for slot in self._new])
-            slots = np.array(self._new, np.int32)
-            model.admit(new, open_slots(beams, slots, new, self._grammar.start_id))
-            self._new.clear()
+        while self._new:
+            self._admit()
         tokens, ancestors, sources, choices = expand(beams, self._grammar, self._rules)
         states = model.step(tokens, ancestors, sources)
         if config.sampling:
@@ -109,6 +108,17 @@ class Search(Generic[Key]):
             candidates = model.head.top_k(states, k, choices)
         complete = advance(beams, self._grammar, self._rules, *candidates)
         return self._release(complete) if len(complete) else []
+
+    def _admit(self) -> None:
+        """Encode some of the new sources: all at once could take more memory than the cache."""
+        slots, sources, room = [], [], _ADMITTED_PER_SLOT * len(self._beams.slots)
+        while self._new and room > 0:
+            slots.append(slot := self._new.pop())
+            sources.append(self._running[slot][1].source)
+            room -= len(sources[-1])
+        packed = Packed.of(sources)
+        entries = open_slots(self._beams, np.array(slots, np.int32), packed, self._grammar.start_id)
+        self._model.admit(packed, entries)
 
     def _needs(self, request: Request) -> tuple[int, int]:
         """The request's beam width, and the most cache entries that it can come to hold."""
