@@ -35,9 +35,11 @@ def align_viz(
     if output and output.suffix.lower() in PICTURE_SUFFIXES:
         raise NmtkitError(f"-o writes an HTML page. Name it {output.with_suffix('.html')}.")
 
+    from nmtkit.files import refuse_overwriting
     from nmtkit.reports.attention import show_attention
     from nmtkit.text.lines import read_parallel
 
+    refuse_overwriting([source, target], [output])
     rows = list(read_parallel([source, target] if target else [source], encoding))
     sources = [row[0] for row in rows]
     show_attention(model, sources, [row[1] for row in rows] if target else None, output, config)

@@ -65,10 +65,12 @@ def score(
     \b
     nmtkit score -r test.de < hyp.de
     """
+    from nmtkit.files import refuse_overwriting
     from nmtkit.metrics.corpus import score_corpus
     from nmtkit.reports.scores import as_json, as_table
     from nmtkit.text.lines import open_output, read_parallel
 
+    refuse_overwriting([hypotheses, *references], [output])
     segments = list(read_parallel([hypotheses, *references], encoding))
     scores = score_corpus(segments, metrics, config)
     with open_output(output) as stream:

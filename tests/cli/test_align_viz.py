@@ -150,3 +150,11 @@ def test_text_stays_text(draw, tmp_path):
 def test_a_mistake_leaves_no_page(draw, tmp_path, source, name, flags, message):
     assert message in draw(source, "a\n", "-o", tmp_path / name, *flags, fails=True).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["target"]
+
+
+@pytest.mark.parametrize("name", ["source", "target"])
+def test_an_input_is_never_overwritten(draw, tmp_path, name):
+    (tmp_path / "source").write_text("a\n")
+    flags = ("--source", tmp_path / "source", "-o", tmp_path / name)
+    assert "also an input" in draw("", "a\n", *flags, fails=True).stderr
+    assert (tmp_path / name).read_text() == "a\n"

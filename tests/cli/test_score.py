@@ -185,3 +185,11 @@ def test_gives_the_published_wmt22_scores(nmtkit_process, real_data, system):
         for metric in ("bleu", "chrf"):
             expected = pytest.approx(published[f"{metric}-{name}"], abs=1e-6)
             assert json.loads(outcome.stdout)[metric] == expected
+
+
+@pytest.mark.parametrize("name", ["ref.de", "hyp.de"])
+def test_an_input_is_never_overwritten(nmtkit, reference, tmp_path, name):
+    (tmp_path / "hyp.de").write_bytes(reference.read_bytes())
+    flags = ("-r", reference, "-i", tmp_path / "hyp.de", "-o", tmp_path / name)
+    assert "also an input" in nmtkit("score", *flags, fails=True).stderr
+    assert (tmp_path / name).read_text("utf-8") == text(REFERENCES)
