@@ -18,7 +18,7 @@ from nmtkit.errors import NmtkitError
 from nmtkit.files import refuse_overwriting, staged
 from nmtkit.preparation.sampling import Sample
 from nmtkit.preparation.workers import Progress
-from nmtkit.text.lines import input_name, read_blocks
+from nmtkit.text.lines import input_name, is_standard_stream, read_blocks
 
 # Bytes of text and the vocabulary that suits them. Sizes between are interpolated.
 _SIZE_FOR_BYTES = {1e4: 500, 4e6: 8000, 1e8: 16000, 1e9: 32000}
@@ -42,9 +42,8 @@ def train_bpe(
     progress: Progress,
 ) -> dict[str, Any]:
     """Learn one vocabulary for all the files, write it to `output`, and return a report."""
-    if output.is_dir():
-        raise NmtkitError(f"{output} is a folder. Name a file to write, such as bpe.model.")
     refuse_overwriting(paths, [output])
+    _check_output(output)
     sample = Sample(config.sample_mb)
     with progress("Reading", None, "lines") as advance:
         for path in paths:
@@ -64,6 +63,20 @@ def train_bpe(
         "lines": sample.rows_seen,
         "lines_sampled": len(lines),
     }
+
+
+def _check_output(output: Path) -> None:
+    """In `train-bpe -o train.*`, the shell makes one of the texts the output."""
+    remedy = "Give -o a file name such as bpe.model."
+    if is_standard_stream(output) or output.is_dir():
+        raise NmtkitError(f"{output} is not a file. {remedy}")
+    if output.is_file() and output.stat().st_size:
+        try:
+            SentencePieceProcessor(model_file=str(output))
+        except (OSError, RuntimeError, ValueError) as error:
+            raise NmtkitError(
+                f"{output} is not a SentencePiece model and would be overwritten. {remedy}"
+            ) from error
 
 
 def learn_vocabulary(

@@ -106,3 +106,12 @@ def test_an_input_is_never_overwritten(nmtkit, tmp_path):
     (path := tmp_path / "train.en").write_text("text\n")
     assert "also an input" in nmtkit("train-bpe", path, "-o", path, fails=True).stderr
     assert path.read_text() == "text\n"
+
+
+@pytest.mark.parametrize("output", ["train.de", "-", "."])
+def test_the_output_is_a_new_file_or_an_older_model(nmtkit, tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.de").write_text("Text\n")
+    outcome = nmtkit("train-bpe", "-o", output, "-", stdin="text\n", fails=True)
+    assert "such as bpe.model" in outcome.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["Text\n"]
