@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nmtkit.checkpoint import Checkpoint
+from nmtkit.checkpoint import CONFIG_FILE, Checkpoint
 from nmtkit.errors import NmtkitError
 from nmtkit.files import locked, staged
 from nmtkit.training.progress import Record
@@ -43,6 +43,8 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Claim the folder. The system releases the claim however the process ends."""
+        if self.path.is_file():
+            raise NmtkitError(f"{self.path} is a file. Give --save-dir a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         self._refuse_foreign_files()
         busy = f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
@@ -144,6 +146,11 @@ class RunFolder:
             partial.replace(link)
 
     def _refuse_foreign_files(self) -> None:
+        if (self.path / CONFIG_FILE).exists():  # `translate -m` would load it in place of `best`.
+            raise NmtkitError(
+                f"{self.path} has a {CONFIG_FILE}, as a model does. Give --save-dir a new folder "
+                "or that of a whole run; --finetune-from-model starts from a model's weights."
+            )
         ours = (self.path / LOCK_FILE).exists() or any(self.path.glob(f"*/{RECORD_FILE}"))
         for path in self._matching(OWN_NAME):
             if not ours or (path.name in LINKS and not path.is_symlink()):

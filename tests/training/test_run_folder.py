@@ -71,3 +71,13 @@ def test_tensorboard_gets_the_same_figures(run, tmp_path):
     run.train("--max-update", 4, "--tensorboard-logdir", tmp_path)
     events = EventAccumulator(str(tmp_path)).Reload()
     assert [event.value for event in events.Scalars("loss")] == pytest.approx(run.column("loss"))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("best", "--finetune-from-model"), ("metrics.jsonl", "is a file")]
+)
+def test_a_checkpoint_or_a_file_is_no_run_folder(run, unbroken, name, message):
+    before = unbroken.snapshot()
+    run.path = unbroken.path / name
+    assert message in run.train("--max-update", 1, fails=True)
+    assert unbroken.snapshot() == before
