@@ -29,6 +29,9 @@ class ParallelText:
         source, target = map(_find_file, names)
         if source and target:
             return cls((source, target), languages, encoding)
+        stem, _, language = prefix.removesuffix(_compression(prefix)).rpartition(".")
+        if language in languages and all(_find_file(f"{stem}.{each}") for each in languages):
+            raise NmtkitError(f"{prefix} is one side of a corpus. Give the prefix alone: {stem}")
         if table := _find_file(f"{prefix}.tsv") or _find_file(prefix):
             return cls((table,), languages, encoding)
         missing = [name for name, path in zip(names, (source, target), strict=True) if not path]
@@ -93,6 +96,10 @@ def _unquote(cell: str, all_quoted: bool) -> str:
     if (quoted := _QUOTED.fullmatch(cell)) and (all_quoted or '""' in quoted[1]):
         return quoted[1].replace('""', '"')
     return cell
+
+
+def _compression(name: str) -> str:
+    return max(filter(name.endswith, _COMPRESSIONS))
 
 
 def _find_file(name: str) -> Path | None:

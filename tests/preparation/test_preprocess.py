@@ -154,6 +154,8 @@ def test_moses_and_truecasing_are_remembered_and_undone(preprocess):
     [
         ({"train.en": "a\nb\nc\n", "train.de": "a\n"}, [], "train.en has 3, train.de has 1"),
         ({"train.en": "a\n"}, [], "Cannot find train.de"),
+        ({"a.en": "a\n", "a.de": "b\n"}, ["--trainpref", "a.en"], "the prefix alone: a\n"),
+        ({"a.en.gz": "", "a.de.gz": ""}, ["--trainpref", "a.de.gz"], "the prefix alone: a\n"),
         ({"train.en": "", "train.de": ""}, [], "No pair in train.en and train.de"),
         ({"train.tsv": "a\tb\n1\ta\tb\n"}, [], "train.tsv, line 2: expected 2"),
         ({"train.tsv": "a\tb\n", "v.tsv": ""}, ["--validpref", "v"], "no lines in v.tsv"),
