@@ -16,12 +16,18 @@ from nmtkit.config.runtime import ThreadConfig
 @click.option(
     "--destdir", type=options.PATH, default="data-bin", show_default=True, help="Folder to write."
 )
-@click.option("--bpe", type=options.PATH, help="A model from train-bpe.  [default: learn one]")
+@click.option(
+    "--bpe",
+    type=options.PATH,
+    help="A file from train-bpe, or a translation model to fine-tune.  [default: learn one]",
+)
 @options.settings("vocabulary", VocabularyConfig)
 @options.encoding
 @options.settings("runtime", ThreadConfig)
 @click.option("--json", "as_json", is_flag=True, help="Print a report as JSON.")
-def preprocess(destdir: Path, runtime: ThreadConfig, as_json: bool, **job: Any) -> None:
+def preprocess(
+    destdir: Path, bpe: Path | None, runtime: ThreadConfig, as_json: bool, **job: Any
+) -> None:
     """Turn parallel text into a data folder for training.
 
     Empty, over-long and mismatched training pairs are dropped. Validation and test text is
@@ -30,12 +36,24 @@ def preprocess(destdir: Path, runtime: ThreadConfig, as_json: bool, **job: Any) 
     from nmtkit.preparation.preprocess import Preprocessor
     from nmtkit.reports.progress import progress
 
-    report = Preprocessor(**job, cores=runtime.cores, progress=progress).run(destdir)
+    given = _load(bpe) if bpe else None
+    report = Preprocessor(**job, bpe=given, cores=runtime.cores, progress=progress).run(destdir)
     click.echo(f"Wrote {destdir}, with a vocabulary of {report['vocab_size']:,}:", err=True)
     for name, split in report["splits"].items():
         click.echo(f"  {name:5} {_describe(split)}", err=True)
     if as_json:
         click.echo(json.dumps(report, indent=2))
+
+
+def _load(bpe: Path) -> Any:
+    """A SentencePiece file, or the tokenizers of anything that `translate -m` takes."""
+    if bpe.is_dir() or not (bpe.exists() or bpe.suffix == ".model"):
+        from nmtkit.importers.locate import load_model
+
+        return load_model(bpe).tokenizers
+    from nmtkit.text.tokenizer import Tokenizer
+
+    return Tokenizer.from_file(bpe)
 
 
 def _describe(split: dict[str, int]) -> str:

@@ -34,21 +34,21 @@ logger = logging.getLogger(__name__)
 class Preprocessor:
     corpus: CorpusConfig
     vocabulary: VocabularyConfig
-    bpe: Path | None
+    bpe: Tokenizer | Tokenizers | None  # A vocabulary alone, or all of a model's steps.
     encoding: str
     cores: int
     progress: Progress
 
     def run(self, destination: Path) -> dict[str, Any]:
         """Write the data folder, and return a report."""
-        model = self._given_model()
+        self._refuse_conflicts()
         train = self._find(self.corpus.trainpref)
         prefixes = {"valid": self.corpus.validpref, "test": self.corpus.testpref}
         evaluation = {name: self._read_whole(prefix) for name, prefix in prefixes.items() if prefix}
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
             pairs = train.rereadable(Path(scratch))
             sample = self._sample(pairs, str(train))
-            encoder, length_filter, held_out = self._plan(sample, model)
+            encoder, length_filter, held_out = self._plan(sample)
             total = sample.rows_seen
             del sample
             writers = {"train": self._write(folder, "train", pairs, total, encoder)}
@@ -71,14 +71,25 @@ class Preprocessor:
             "splits": {name: writer.report() for name, writer in writers.items()},
         }
 
-    def _given_model(self) -> bytes | None:
-        if self.bpe is None:
-            return None
-        if self.vocabulary.vocab_size or self.vocabulary.model_type != VocabularyConfig.model_type:
+    def _refuse_conflicts(self) -> None:
+        vocabulary, corpus = self.vocabulary, self.corpus
+        shaped = vocabulary.vocab_size or vocabulary.model_type != VocabularyConfig.model_type
+        if self.bpe and shaped:
             raise NmtkitError(
                 "--bpe gives the vocabulary. Leave out --vocab-size and --model-type."
             )
-        return Tokenizer.from_file(self.bpe).model
+        if not isinstance(self.bpe, Tokenizers):
+            return
+        if corpus.truecase or corpus.tokenizer != CorpusConfig.tokenizer:
+            raise NmtkitError(
+                "The model that --bpe names settles --tokenizer and --truecase. Leave them out."
+            )
+        for language, tokenizer in zip(corpus.languages, self.bpe, strict=True):
+            if tokenizer.moses and tokenizer.moses.language != language:
+                raise NmtkitError(
+                    f"The model that --bpe names has Moses rules for {tokenizer.moses.language}, "
+                    f"not {language}. Give -s and -t the model's languages."
+                )
 
     def _find(self, prefix: str) -> ParallelText:
         return ParallelText.find(prefix, self.corpus.languages, self.encoding)
@@ -100,11 +111,9 @@ class Preprocessor:
         logger.info(f"Read {sample.rows_seen:,} pairs from {name}.")
         return sample
 
-    def _plan(
-        self, sample: Sample, model: bytes | None
-    ) -> tuple[PairEncoder, LengthFilter, list[Pair]]:
+    def _plan(self, sample: Sample) -> tuple[PairEncoder, LengthFilter, list[Pair]]:
         """Settle from the sample how training pairs are encoded, filtered and held out."""
-        tokenizers = self._tokenizers(sample, model)
+        tokenizers = self._tokenizers(sample)
         sources, targets = sample.columns()
         wanted = self._holdout_size(sample.rows_seen)
         order = np.random.default_rng(0).permutation(len(sources))[: _PROBE_PAIRS + 2 * wanted]
@@ -130,7 +139,10 @@ class Preprocessor:
             return 0
         return min(total // 20, MAX_HOLDOUT) if self.corpus.holdout is None else self.corpus.holdout
 
-    def _tokenizers(self, sample: Sample, model: bytes | None) -> Tokenizers:
+    def _tokenizers(self, sample: Sample) -> Tokenizers:
+        if isinstance(self.bpe, Tokenizers):
+            return self.bpe
+        model = self.bpe.model if self.bpe else None
         steps, lines = [], []
         for language, column in zip(self.corpus.languages, sample.columns(), strict=True):
             moses, column = self._fit_moses(language, column, needs_text=model is None)

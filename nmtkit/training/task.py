@@ -113,7 +113,7 @@ def _pretrained(
     if found := differences(model, data, choice):
         raise NmtkitError(
             f"{name} cannot be fine-tuned so: {'; '.join(found)}. Leave out the size flags, and "
-            "prepare the data with the model's own tokenizer (`nmtkit preprocess --bpe`)."
+            f"prepare the data with the model's own tokenizer (`nmtkit preprocess --bpe {name}`)."
         )
     known = [each for each in model.directions if each[:2] == direction[:2]]
     return replace(model, directions=(known[0] if known else direction,))

@@ -167,3 +167,20 @@ def test_fine_tuning_is_a_new_run_that_resumes_exactly(make_run, unbroken, befor
     broken.train(*flags)
     assert broken.weights() == whole.weights()
     assert "did not start from" in unbroken.train(*flags, fails=True)
+
+
+def test_a_truecased_model_can_be_fine_tuned_on_other_text(make_run, nmtkit, corpus, tmp_path):
+    def preprocess(name, *flags, fails=False):
+        usual = ("-s", "en", "-t", "de", "--trainpref", corpus / name, "--holdout", 0)
+        return nmtkit("preprocess", *usual, "--destdir", tmp_path / name, *flags, fails=fails)
+
+    general, tuned = make_run(tmp_path / "valid"), make_run(tmp_path / "test")
+    preprocess("valid", "--tokenizer", "moses", "--truecase")
+    general.train("--max-update", 1)
+    preprocess("test", "--bpe", general.path)
+    tuned.train("--finetune-from-model", general.path, "--max-update", 1)
+    assert tuned.update_of("last") == 1
+
+    mistakes = {"--truecase": "Leave them out", "-sde": "rules for en, not de"}
+    for flag, message in mistakes.items():
+        assert message in preprocess("test", "--bpe", general.path, flag, fails=True).stderr
