@@ -1,6 +1,7 @@
 """The figures of a run as it goes: `metrics.jsonl` and, if asked for, TensorBoard."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ Entry = dict[str, Any]
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """All whole lines: a run that was killed may have left its last one unfinished."""
-    lines = path.read_bytes().splitlines() if path.exists() else []
-    return [json.loads(line) for line in lines if line.startswith(b"{") and line.endswith(b"}")]
+    """All whole lines: a kill can leave the last one unfinished, and a power cut, holes."""
+    entries = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            entries.append(json.loads(line))
+    return entries
 
 
 class Journal:
@@ -66,7 +70,5 @@ def _board(folder: Path, updates: int) -> Any:
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
-        raise NmtkitError(
-            "--tensorboard-logdir needs `pip install tensorboard`."
-        ) from error
+        raise NmtkitError("--tensorboard-logdir needs `pip install tensorboard`.") from error
     return SummaryWriter(str(folder), purge_step=updates + 1)

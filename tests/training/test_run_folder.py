@@ -81,3 +81,12 @@ def test_a_checkpoint_or_a_file_is_no_run_folder(run, unbroken, name, message):
     run.path = unbroken.path / name
     assert message in run.train("--max-update", 1, fails=True)
     assert unbroken.snapshot() == before
+
+
+def test_damaged_metrics_do_not_stop_a_run(run, unbroken):
+    shutil.copytree(unbroken.path, run.path, symlinks=True)
+    first, second, *rest = (run.path / "metrics.jsonl").read_bytes().splitlines(keepends=True)
+    holed = first[:20] + bytes(50) + second[20:]
+    (run.path / "metrics.jsonl").write_bytes(b"".join([holed, *rest, first[:20]]))
+    run.train("--max-update", 61)
+    assert run.column("update") == list(range(3, 62))
