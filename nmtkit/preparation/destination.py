@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nmtkit.data.manifest import MANIFEST_FILE, mark_unfinished, owned_files
@@ -30,7 +30,8 @@ def replacing(folder: Path) -> Iterator[Path]:
                 yield partial
             _move_in(whole, folder)
     except BaseException:
-        if before.st_uid == os.getuid():  # Or `make` would take the old folder for a new one.
+        # Or `make` would take the old folder for a new one. Only its owner may do this.
+        with suppress(OSError):
             os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
         raise
 

@@ -211,3 +211,13 @@ def test_multi30k_gets_the_usual_vocabulary(preprocess, real_data):
     report = json.loads(outcome.stdout)
     assert report["vocab_size"] == 8000
     assert sum(report["dropped"].values()) < 10
+
+
+def test_a_folder_that_cannot_be_touched_does_not_hide_the_mistake(preprocess, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    save("train", [("a b", "b c")])
+    Path("data-bin").mkdir()
+    monkeypatch.setattr("os.utime", refuse)
+    assert "No training pair is left" in preprocess("--max-length", 1, fails=True).stderr
