@@ -23,7 +23,6 @@ class TokenStream:
 
     def __init__(self, ids: Integers, offsets: Integers) -> None:
         self._ids, self._offsets = ids, offsets
-        self.token_count = len(ids)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -53,27 +52,20 @@ class SplitWriter:
     """Writes the pairs that are kept, and counts what became of all."""
 
     def __init__(self, folder: Path, name: str, tokenizers: Tokenizers) -> None:
-        self._folder, self._name, self._tokenizers = folder, name, tokenizers
+        self._folder, self._name, self._tokenizers = folder, name, tokenizers._asdict()
         self.streams: dict[str, dict[str, Any]] = {}
         self.counts: Counter[Verdict] = Counter()
         self.first_pair: dict[Verdict, int] = {}  # Counted from 1.
         self.unknown_tokens = dict.fromkeys(SIDES, 0)
 
     def write_tokens(self, blocks: Iterable[Block]) -> None:
-        with ExitStack() as stack:
-            writers = [
-                stack.enter_context(
-                    TokenStreamWriter(self._folder, f"{self._name}.{side}", tokenizer.size)
-                )
-                for side, tokenizer in zip(SIDES, self._tokenizers, strict=True)
-            ]
+        with self._open("source") as source, self._open("target") as target:
             for block in blocks:
                 self._count(block.verdicts)
-                for side, writer, tokenizer in zip(SIDES, writers, self._tokenizers, strict=True):
-                    ids, lengths = getattr(block, side).select(block.verdicts == Verdict.KEPT)
-                    writer.append(np.insert(ids, lengths.cumsum(), tokenizer.end_id), lengths + 1)
-                    self.unknown_tokens[side] += int((ids == tokenizer.unknown_id).sum())
-        self.streams = {side: w.description() for side, w in zip(SIDES, writers, strict=True)}
+                kept = block.verdicts == Verdict.KEPT
+                self._append("source", source, block.source.select(kept))
+                self._append("target", target, block.target.select(kept))
+        self.streams = {"source": source.description(), "target": target.description()}
 
     def write_text(self, pairs: Iterable[Pair]) -> None:
         """Keep the lines beside their tokens, for scoring."""
@@ -88,6 +80,14 @@ class SplitWriter:
             **{f"{side}_tokens": self.streams[side]["tokens"] for side in SIDES},
             **{f"{side}_unknown": self.unknown_tokens[side] for side in SIDES},
         }
+
+    def _open(self, side: str) -> TokenStreamWriter:
+        return TokenStreamWriter(self._folder, f"{self._name}.{side}", self._tokenizers[side].size)
+
+    def _append(self, side: str, writer: TokenStreamWriter, sentences: Sentences) -> None:
+        (ids, lengths), tokenizer = sentences, self._tokenizers[side]
+        writer.append(np.insert(ids, lengths.cumsum(), tokenizer.end_id), lengths + 1)
+        self.unknown_tokens[side] += int((ids == tokenizer.unknown_id).sum())
 
     def _count(self, verdicts: Integers) -> None:
         before = self.counts.total()

@@ -181,9 +181,8 @@ class Preprocessor:
     def _write(
         self, folder: Path, split: str, pairs: Iterable[Pair], total: int, encoder: PairEncoder
     ) -> SplitWriter:
-        writer = SplitWriter(
-            folder, f"{split}.{'-'.join(self.corpus.languages)}", encoder.tokenizers
-        )
+        pair = "-".join(self.corpus.languages)
+        writer = SplitWriter(folder, f"{split}.{pair}", encoder.tokenizers)
         with self.progress(f"Encoding {split}", total, "pairs") as advance:
 
             def blocks() -> Iterator[Block]:

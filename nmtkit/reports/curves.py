@@ -1,6 +1,7 @@
 """The learning curves of a run, as a picture."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -21,13 +22,8 @@ def draw_curves(entries: list[Entry], path: Path) -> None:
     _plot(loss, entries, "valid_loss", color=VALIDATION, marker="o", label="validation")
     loss.legend(frameon=False, loc="upper right")
     if scores := _plot(bleu, entries, "valid_bleu", color=VALIDATION, marker="o"):
-        bleu.text(
-            0.97,
-            0.05,
-            f"last {scores[-1]:.1f}, highest {max(scores):.1f}",
-            ha="right",
-            transform=bleu.transAxes,
-        )
+        caption = f"last {scores[-1]:.1f}, highest {max(scores):.1f}"
+        bleu.text(0.97, 0.05, caption, ha="right", transform=bleu.transAxes)
     _plot(rate, entries, "lr", color=RATE)
     titles = {loss: "Loss (nats a token)", bleu: "Validation BLEU (greedy)", rate: "Learning rate"}
     for axes, title in titles.items():
@@ -41,10 +37,9 @@ def draw_curves(entries: list[Entry], path: Path) -> None:
         figure.savefig(partial)
 
 
-def _plot(axes: Axes, entries: list[Entry], key: str, **style: str) -> list[float]:
+def _plot(axes: Axes, entries: list[Entry], key: str, **style: Any) -> list[float]:
     known = [entry for entry in entries if entry.get(key) is not None]
     values = [entry[key] for entry in known]
-    axes.plot([entry["update"] for entry in known], values, markersize=3.5, clip_on=False)[0].set(
-        **style
-    )
+    updates = [entry["update"] for entry in known]
+    axes.plot(updates, values, markersize=3.5, clip_on=False, **style)
     return values

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 LOG_INTERVAL_SECONDS = 30.0
 
@@ -26,12 +25,12 @@ class _Count:
     def __str__(self) -> str:
         seconds = time.monotonic() - self._started
         if self.done == self._done_before or not seconds:
-            return _clock(seconds)
+            return clock(seconds)
         rate = (self.done - self._done_before) / seconds
         speed = f"{rate:,.{0 if rate >= 10 else 1}f}/s"
         if self.total is None:
             return f"{self.done:,} {self.unit}, {speed}"
-        left = _clock(max(self.total - self.done, 0) / rate)
+        left = clock(max(self.total - self.done, 0) / rate)
         return f"{self.done:,} of {self.total:,} {self.unit}, {speed}, {left} left"
 
 
@@ -79,5 +78,6 @@ def _bar(label: str, count: _Count) -> Iterator[Advance]:
         yield count.advance
 
 
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"

@@ -13,17 +13,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from nmtkit.reports.progress import clock
 from nmtkit.training.journal import Entry
 from nmtkit.training.supervisor import Display, Status
 
 LINE_SECONDS = 20
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_WIDTH = 40
-
-
-def clock(seconds: float) -> str:
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
 def describe(entry: Entry) -> str:

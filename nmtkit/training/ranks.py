@@ -82,9 +82,8 @@ def _contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = re.sub(r"^\[.*?\] ", "", str(error)).partition("\n")[
-            0
-        ]  # Without gloo's source line.
+        first_line, _, _ = str(error).partition("\n")
+        cause = re.sub(r"^\[.*?\] ", "", first_line)  # Without its place in gloo's source.
         raise NmtkitError(
             "Another rank has stopped or does not answer. Start the same command again to go on "
             f"from the last checkpoint. ({cause})"

@@ -26,9 +26,9 @@ def verified_files(folder: Path) -> set[str]:
 
 def remove_if_untouched(folder: Path, passing_name: Path) -> None:
     """A folder that someone has changed or added to is theirs. Nothing is left half deleted."""
-    if not folder.is_symlink() and verified_files(folder) == {
-        file.name for file in folder.iterdir()
-    }:
+    if folder.is_symlink():
+        return
+    if verified_files(folder) == {file.name for file in folder.iterdir()}:
         shutil.rmtree(folder.replace(passing_name))
 
 

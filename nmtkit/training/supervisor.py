@@ -88,10 +88,7 @@ class Supervisor:
         elif stopping or self._save_due():
             self._log(self.journal.summary(progress))
             self._save(self._model())
-        elif (
-            progress.updates % self.config.log_interval == 0
-            or now > self.journal.time + ENTRY_SECONDS
-        ):
+        elif self._entry_due():
             self._log(self.journal.summary(progress))
         if progress.finished or stopping or now > self.drawing_time + DRAWING_SECONDS:
             self.display.draw(self.folder.path / CURVES_FILE)
@@ -110,10 +107,9 @@ class Supervisor:
     @property
     def _turning(self) -> bool:
         """Whether the next update is the first at a falling rate."""
-        progress = self.progress
-        return not progress.falling and bool(
-            progress.wind_down or self.schedule.decay(progress) < 1
-        )
+        if self.progress.falling:
+            return False
+        return bool(self.progress.wind_down) or self.schedule.decay(self.progress) < 1
 
     def _validation_due(self) -> bool:
         since = self.progress.seconds - self.validation_time
@@ -122,6 +118,10 @@ class Supervisor:
     def _save_due(self) -> bool:
         since = self.progress.seconds - self.save_time
         return self.schedule.save_due(self.progress, since, self.save_seconds)
+
+    def _entry_due(self) -> bool:
+        since = self.progress.seconds - self.journal.time
+        return self.progress.updates % self.config.log_interval == 0 or since > ENTRY_SECONDS
 
     def _validate_and_save(self) -> None:
         progress, began, model = self.progress, self.clock(), self._model()
@@ -140,10 +140,10 @@ class Supervisor:
     def _validate(self, validation: Validation, model: Checkpoint) -> Score:
         self._show("validating")
         progress, updater = self.progress, self.updater
-        lines = progress.validation_lines = (
-            progress.validation_lines
-            or validation.affordable_lines(self.top_speed, self.schedule.budget.max_seconds)
-        )
+        if not progress.validation_lines:
+            max_seconds = self.schedule.budget.max_seconds
+            progress.validation_lines = validation.affordable_lines(self.top_speed, max_seconds)
+        lines = progress.validation_lines
         loss = validation.loss(updater.learner, lines, updater.batches.max_tokens // updater.parts)
         if not math.isfinite(loss):
             raise diverged("the validation loss was not finite", progress.updates)

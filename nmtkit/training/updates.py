@@ -75,7 +75,8 @@ class Updater:
         try:
             for batch, seed in own:
                 # Whole gradients are added, as between ranks, so that both ways round alike.
-                if (earlier := gradient.clone() if tokens else None) is not None:
+                earlier = gradient.clone() if tokens else None
+                if earlier is not None:
                     self.learner.discard()
                 for index, part in enumerate(batch.parts(self.parts)):
                     example = self.task.example(part)
@@ -84,10 +85,7 @@ class Updater:
                 if earlier is not None:
                     gradient += earlier
         except (MemoryError, RuntimeError) as error:
-            # torch's CPU allocator raises a plain RuntimeError.
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
-                error
-            ):
+            if _is_out_of_memory(error):
                 return None
             raise
         return tokens, loss
@@ -108,6 +106,11 @@ class Updater:
             notices.info(f"Update {update:,} is skipped, because its gradient is not finite.")
         if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise diverged(f"{self.skipped_in_a_row} gradients in a row were not finite", update)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    on_cpu = "allocate memory" in str(error)  # That allocator of torch raises a plain RuntimeError.
+    return on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def diverged(sign: str, update: int) -> NmtkitError:
