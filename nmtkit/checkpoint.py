@@ -1,13 +1,15 @@
 """A model on disk: `config.json`, `model.safetensors` and the tokenizers."""
 
 import json
+import math
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from nmtkit.config.model import TransformerConfig
 from nmtkit.errors import NmtkitError
@@ -91,7 +93,7 @@ class Checkpoint:
                 )
             return cls(
                 TransformerConfig.from_mapping(description["model"]),
-                load_file(folder / WEIGHTS_FILE),
+                _map_weights(folder / WEIGHTS_FILE),
                 Tokenizers.load(folder, description["tokenizers"]),
                 tuple(Direction(**direction) for direction in description["directions"]),
                 description["start_id"],
@@ -101,3 +103,15 @@ class Checkpoint:
             raise NmtkitError(
                 f"{folder} is not a whole checkpoint ({error}). Copy it again or use another."
             ) from error
+
+
+def _map_weights(path: Path) -> dict[str, Floats]:
+    """Mapped, where safetensors would copy: that is a third of a short run, and half its memory."""
+    with safe_open(path, "numpy") as file:  # Checks that the tensors fill the file without gaps.
+        slices = {name: file.get_slice(name) for name in file.offset_keys()}
+    if any(each.get_dtype() != "F32" for each in slices.values()):
+        raise ValueError("the weights are not float32")
+    sizes = [math.prod(each.get_shape()) for each in slices.values()]
+    values = np.asarray(np.memmap(path, np.float32, "c", path.stat().st_size - 4 * sum(sizes)))
+    parts = zip(slices.items(), np.split(values, np.cumsum(sizes)[:-1]), strict=True)
+    return {name: part.reshape(each.get_shape()) for (name, each), part in parts}

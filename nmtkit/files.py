@@ -30,6 +30,11 @@ def staged(path: Path) -> Iterator[Path]:
         if path.is_file():
             shutil.copymode(path, partial)
         partial.replace(path)
+    except OSError as error:
+        # A failed write names no file, and the user never chose the temporary name.
+        if error.errno and (not error.filename or partial.name in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         if partial.is_dir():
             shutil.rmtree(partial)
@@ -50,7 +55,10 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
 def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
     """No output may take the place of an input, or of another output."""
     taken = {path.resolve() for path in inputs if path and path.is_file()}
+    taken.add(Path("/dev/stdin").resolve())  # The file that the shell redirected, if any.
     for path in outputs:
+        if path and path.is_dir():
+            raise NmtkitError(f"{path} is a folder. Name a file to write.")
         if path and str(path) != "-" and is_plain_file_name(path):
             if path.resolve() in taken:
                 raise NmtkitError(f"{path} is also an input or another output. Give it a new name.")

@@ -80,5 +80,5 @@ def translate(
             return nullcontext(lambda _: None)
         return progress("Translating", total, done=done)
 
-    source = Source(path, prefix_file, encoding, layout)
+    source = Source(path, prefix_file, encoding, layout, config.max_line_bytes)
     Job(translator, source, output, report, shard, ranks, show).run()

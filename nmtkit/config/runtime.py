@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from nmtkit.config.schema import Settings, option
 
+MAX_LINE_BYTES = 1_000_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadConfig(Settings):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nmtkit.config.runtime import DeviceConfig
+from nmtkit.config.runtime import MAX_LINE_BYTES, DeviceConfig
 from nmtkit.config.schema import Settings, option
 from nmtkit.config.search import SearchConfig
 from nmtkit.errors import NmtkitError
@@ -32,6 +32,7 @@ class TranslationConfig(SearchConfig, ModelUse):
         minimum=1,
         maximum=8192,
     )
+    max_line_bytes: int = option(MAX_LINE_BYTES, help="Refuse a longer line.", minimum=1)
     print_alignment: bool = option(False, help="Add links between words, in Pharaoh format.")
 
 

@@ -20,7 +20,7 @@ def load_model(name: str | os.PathLike[str]) -> Checkpoint:
     if hub_name and not os.path.lexists(hub_name[1]):
         return import_from_hub(hub_name[0])
     raise NmtkitError(
-        f"There is no model at {path}. Give -m a folder that `nmtkit train` wrote, "
+        f"There is no model at {path}. Name a folder that `nmtkit train` wrote, "
         "or a pretrained model such as google-t5/t5-small."
     )
 

@@ -13,10 +13,10 @@ from typing import TextIO
 
 from xopen import xopen
 
+from nmtkit.config.runtime import MAX_LINE_BYTES
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
 
-MAX_LINE_BYTES = 1_000_000
 _READ_BYTES = 1 << 18
 # NUL, and all that some other program would take for the end of a line.
 _SPACE_LIKE = "\0\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -25,7 +25,7 @@ _ASCII_IN_UTF_16 = re.compile(r"\0?(?:[^\0]\0){5}")
 
 
 def is_standard_stream(path: Path | None) -> bool:
-    return path is None or str(path) == "-"
+    return path is None or str(path) in ("-", "/dev/stdin", "/dev/stdout")
 
 
 def input_name(path: Path | None) -> str:
@@ -106,8 +106,6 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         sys.stdout.flush()
         return
-    if path.is_dir():
-        raise NmtkitError(f"{path} is a folder. Name a file to write.")
     with staged(path) as partial, xopen(partial, "wt", threads=0, newline="\n") as stream:
         yield stream
 

@@ -8,6 +8,7 @@ from nmtkit.text.spans import Kind, Span, mask
 
 _TAG = re.compile(r"<(/?)([^\s/>]+)")
 _BLANK = re.compile(" *")
+_FURTHEST = 4000  # Characters of tags beside a sentence that may move into it.
 
 
 class MarkedLine:
@@ -40,7 +41,7 @@ class MarkedLine:
         return wide_start, wide_end
 
     def _is_blank(self, start: int, end: int) -> bool:
-        return start < end and bool(_BLANK.fullmatch(self.masked, start, end))
+        return 0 < end - start <= _FURTHEST and bool(_BLANK.fullmatch(self.masked, start, end))
 
 
 def _pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:

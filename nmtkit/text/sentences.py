@@ -9,6 +9,7 @@ Range = tuple[int, int]
 
 _POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
 _WORD = re.compile(r"\w")
+_WITHIN_NAME = re.compile(r"[!-~][^\s\u3000-\u9fff]")  # As in "Console.WriteLine".
 _LINE = re.compile(r"[^\n]+")
 # Best first: between clauses, after a comma, between words.
 _CUTS = [
@@ -28,10 +29,12 @@ def sentence_ranges(text: str, language: str) -> Iterator[Range]:
     for line in _LINE.finditer(text):
         start, stop = line.span()
         if may_hold_sentences(line[0]):
+            end = start
             for sentence in sentencex.segment(language, line[0])[:-1]:
-                end = text.index(sentence, start) + len(sentence)
-                yield start, end
-                start = end
+                end = text.index(sentence, end) + len(sentence)
+                if not _WITHIN_NAME.match(text, end - 1):
+                    yield start, end
+                    start = end
         yield start, stop
 
 

@@ -26,31 +26,43 @@ class Span(NamedTuple):
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 UNSPACED_LANGUAGES = {"ja", "zh", "th", "lo", "km", "my", "bo"}
 
+SPACE_ENTITY = "&nbsp;"
+
 _NO_WORD = 80  # No word is this long; a key or a hash may be.
 _BLOCK_TAGS = "br|p|div|li|[ou]l|d[dlt]|t[dhr]|table|h[1-6r]|title|option|blockquote|section"
 _ATTRIBUTES = r"""(?:\s+[\w:.@-]++(?:\s*=\s*(?:"[^"]*+"|'[^']*+'|[^\s<>"']++))?)*+\s*/?"""
 _URL_CHARACTER = rf"""[^\s<>"“”«»()\[\]\u3000-\u303f\uff00-\uff0f{UNSPACED}]"""
+_URL = (
+    r"\b(?i:[a-z][a-z+]{1,15}://|www\.|mailto:)"
+    rf"(?:{_URL_CHARACTER}|(?<=/\p{{L}}{{0,40}})\p{{L}}|[(\[]{_URL_CHARACTER}*+[)\]])+"
+    r"(?<![.,;:!?'’])"
+)
+_EMAIL = r"(?<![\w.+%-])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++"
+# Python, Mustache and ICU, nested up to four deep.
+_BRACES = "[$%#]?" + r"\{(?:[^{}]{1,200}+|" * 4 + "(?!)" + r"){0,20}+\}" * 4
+# After a digit only a bare %s or %d, which spares "20%off".
+_PRINTF = (
+    r"%%|%[sd]\b|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0']?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|[Ljzt])?"
+    r"[sdiufFeEgGxXocpr@]|%[A-Z_]{2,}+%|(?<!\d)%\d\b"
+)
+# "$1" may be a price, which loses little by being kept as it is.
+_SHELL = r"\$(?:[A-Za-z_]\w*+|\([^()]{1,200}+\)|[@#*]|(?<!\d\$)\?|\d\b(?![.,]\d|.[mbtr]+illion))"
+_ENTITY = r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});"
+_KEY = rf"(?<![!-~])(?=[!-~]{{{_NO_WORD}}})[^\s<>]{{{_NO_WORD},}}+"
+_BLOCK_TAG = rf"(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>"
+# A spelled-out line break, as in a string from a program, but not within a Windows path.
+_ESCAPED_BREAK = r"\\[nt](?![a-z])(?<!(?:\\[^nt]|:\\)\S{0,60})"
+_TAG = rf"</?(?:(?!www\.)\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
+_EMOJI = r"\p{Regional_Indicator}{1,2}|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X"
 _PATTERNS = {
-    Kind.BREAK: rf"[\t\n]|(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>",
-    Kind.WORD: "|".join(
-        [
-            rf"\b(?i:[a-z][a-z+]{{1,15}}://|www\.|mailto:)"
-            rf"(?:{_URL_CHARACTER}|(?<=/\p{{L}}{{0,40}})\p{{L}}|[(\[]{_URL_CHARACTER}*+[)\]])+"
-            r"(?<![.,;:!?'’])",
-            r"(?<![\w.+%-])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++",
-            r"\{\{\{?[^{}]{0,200}+\}\}\}?|[$%#]?\{[^{}]{0,200}+\}",
-            r"%%|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?"
-            r"[sdiufFeEgGxXocpr@]|%[A-Z_]{2,}+%|(?<!\d)%\d\b",
-            r"\$[A-Za-z_]\w*+|\$\([^()]{1,200}+\)",
-            r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});",
-            rf"(?<![!-~])(?=[!-~]{{{_NO_WORD}}})[^\s<>]{{{_NO_WORD},}}+",
-        ]
-    ),
-    Kind.MARK: rf"</?(?:\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
-    r"|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X",
+    Kind.BREAK: [r"[\t\n]", _BLOCK_TAG, _ESCAPED_BREAK],
+    Kind.MARK: [_TAG, _EMOJI, SPACE_ENTITY],
+    Kind.WORD: [f"<(?:{_URL}|{_EMAIL})>", _URL, _EMAIL, _BRACES, _PRINTF, _SHELL, _ENTITY, _KEY],
 }
-_SPAN = regex.compile("|".join(f"(?P<{kind.value}>{each})" for kind, each in _PATTERNS.items()))
-_SIGN_OF_SPAN = re.compile(r"[\t\n<{%$&@\u20e3\u231a-\U0010ffff]")
+_SPAN = regex.compile(
+    "|".join(f"(?P<{kind.value}>{'|'.join(each)})" for kind, each in _PATTERNS.items())
+)
+_SIGN_OF_SPAN = re.compile(r"[\t\n\\<{%$&@\u20e3\u231a-\U0010ffff]")
 
 _SEPARATOR = (
     r"""\s\p{Pi}\p{Pf}\p{Pd}\p{Extended_Pictographic}\u3000-\u303f\uff01-\uff0f"'„‚()\[\],;!?¿¡"""
@@ -92,11 +104,11 @@ def is_unspaced(language: str) -> bool:
     return language[:2] in UNSPACED_LANGUAGES
 
 
-def mask(line: str, spans: list[Span], word: str, mark: str = " ") -> str:
-    """The line at its own length, with each span covered by a filler."""
+def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "\n") -> str:
+    """The line at its own length, with each span covered by the filler for its kind."""
     if not spans:
         return line
-    fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: "\n"}
+    fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: stop}
     parts: list[str] = []
     done = 0
     for start, end, kind, _ in spans:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig, TranslationConfig
+from nmtkit.errors import NmtkitError
 from nmtkit.forced.alignment import pharaoh
 from nmtkit.translation.dispatch import Block
 from nmtkit.translation.records import Record
@@ -27,6 +28,12 @@ class Formatter:
     def __init__(self, config: TranslationConfig, layout: FormatConfig) -> None:
         self._with_links = config.print_alignment
         self._nbest = config.nbest > 1
+        in_record = layout.column is not None or layout.field is not None
+        if in_record and layout.format == "text" and (self._nbest or self._with_links):
+            raise NmtkitError(
+                "A column or field has room for one plain translation. "
+                "With --nbest or --print-alignment, add --format jsonl."
+            )
         self._render: Callable[[int, Record, Sequence[Translation]], str]
         self._render = self._moses if self._nbest else self._plain
         if layout.format == "jsonl":
@@ -62,7 +69,7 @@ class Formatter:
             )
             for each in ranked
         )
-        return "".join(entry.replace("\n", " ") + "\n" for entry in entries)
+        return "".join(entry + "\n" for entry in entries)
 
     def _jsonl(self, number: int, record: Record, ranked: Sequence[Translation]) -> str:
         described = {"line": number + 1, "source": record.text, **self._describe(ranked[0])}

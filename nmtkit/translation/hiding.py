@@ -13,6 +13,7 @@ from nmtkit.text.tokenizer import Tokenizers, normalize
 
 # Placeholders for a quantity. A number in their place gets the plural that they need.
 _QUANTITY = re.compile(r"%\S*[diuf]|\W+(?:n|num|number|count|total)\W+")
+_DIVIDING_TAG = re.compile(r"<su[bp]\b|</[^>]*><[^/]")
 _ORDINARY_WORD = re.compile(r"[^\W_]{2,30}")
 
 
@@ -45,6 +46,14 @@ class Sentence(NamedTuple):
     # The same with the target terms in place of the source terms, if the model can copy them.
     with_terms: "Sentence | None" = None
 
+    def disguise(self, text: str) -> str:
+        """Part of a translation as the model would write it, with stand-ins and no marks."""
+        for word in self.stand_ins:
+            text = text.replace(word.final, word.wanted, 1)
+        for mark in self.marks:
+            text = text.replace(mark.text, "", 1)
+        return text
+
 
 class Hider:
     def __init__(self, tokenizers: Tokenizers, alphabet: Alphabet) -> None:
@@ -60,8 +69,9 @@ class Hider:
     def _hide(self, line: MarkedLine, start: int, end: int, show_targets: bool) -> Sentence:
         original, spans = line.text[start:end], line.within(start, end)
         numbers = {span: n for n, span in enumerate(s for s in spans if s.kind is Kind.MARK)}
-        taken = [span.target for span in spans if span.target]
-        text, stand_ins, terms, marks = "", [], [], []
+        elsewhere = " ".join([original, *(span.target for span in spans)])
+        stand_ins: list[Word] = []
+        text, terms, marks = "", [], []
         for span in spans:
             text += self._alphabet.simplify(line.text[start : span.start])
             seen, start = line.text[span.start : span.end], span.end
@@ -72,7 +82,7 @@ class Hider:
                 shown = span.target if show_targets else self._alphabet.simplify(seen)
                 terms.append(Word(len(text), len(text) + len(shown), span.target, span.target))
             else:
-                taken.append(shown := self._stand_in(span.target or seen, original, taken))
+                shown = self._stand_in(span.target or seen, elsewhere, stand_ins)
                 stand_ins.append(
                     Word(len(text), len(text) + len(shown), shown, span.target or seen)
                 )
@@ -88,17 +98,17 @@ class Hider:
             return False
         return target.moses is not None or target.decode([ids]) == [normalize(text)]
 
-    def _stand_in(self, word: str, sentence: str, taken: Collection[str]) -> str:
+    def _stand_in(self, word: str, elsewhere: str, taken: Collection[Word]) -> str:
         return next(
             candidate
             for candidate in self._candidates(word)
-            if candidate not in sentence
-            and not any(candidate in other or other in candidate for other in taken)
+            if candidate not in elsewhere
+            and not any(candidate in other.wanted or other.wanted in candidate for other in taken)
         )
 
     def _candidates(self, word: str) -> Iterator[str]:
         # Without its accents a name still says what kind of word it is.
-        decomposed = unicodedata.normalize("NFKD", word)
+        decomposed = unicodedata.normalize("NFD", word)
         plain = "".join(each for each in decomposed if not unicodedata.combining(each))
         if plain != word and _ORDINARY_WORD.fullmatch(plain) and self._can_be_copied(plain):
             yield plain
@@ -119,6 +129,8 @@ def _mark(line: MarkedLine, span: Span, offset: int, numbers: dict[Span, int]) -
 
 
 def _divides_words(line: MarkedLine, span: Span) -> bool:
-    """A pair of tags may stand within a word. Other marks do not."""
+    """A pair of tags may stand within a word. Other marks do not, nor two elements in a row."""
+    if span in line.partners:
+        return bool(_DIVIDING_TAG.match(line.text, span.start, span.end + 2))
     following = line.text[span.end : span.end + 1]
-    return span not in line.partners and following.lower() != following.upper()
+    return following.isdigit() or following.lower() != following.upper()

@@ -17,12 +17,8 @@ class Journal:
     """
 
     def __init__(self, output: Path, fingerprint: str) -> None:
-        self.root = self.root_of(output)
+        self.root = Path(f"{output.resolve()}.nmtkit-partial")
         self._folder = self.root / fingerprint
-
-    @staticmethod
-    def root_of(output: Path) -> Path:
-        return output.with_name(output.name + ".nmtkit-partial")
 
     def has_other_work(self) -> bool:
         return any(path.is_dir() and path != self._folder for path in self.root.iterdir())

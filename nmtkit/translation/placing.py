@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from nmtkit.forced.alignment import Aligner
 from nmtkit.text.glossary import ATOM
 from nmtkit.text.sentences import Range
+from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translation.hiding import Mark, Word
 
 Edit = tuple[int, int, str]  # Replace text[start:end].
@@ -93,9 +94,8 @@ class Placer:
             end = self._end_of(stop)
             start = self._atoms[first][0] if first < stop else end
             yield start, start, marks[opening].text
-            for at, _, text in self._place(marks, range(opening + 1, closing), first, stop):
-                at = min(max(at, start), end)
-                yield at, at, text
+            for left, right, text in self._place(marks, range(opening + 1, closing), first, stop):
+                yield min(max(left, start), end), min(max(right, start), end), text
             yield end, end, marks[closing].text
 
     def _run(self, start: int, end: int, free: Flags, least: float = 0) -> Range | None:
@@ -132,6 +132,8 @@ class Placer:
     def _lone(self, mark: Mark, cut: int) -> Edit:
         left = self._end_of(cut)
         right = self._atoms[cut][0] if cut < len(self._atoms) else left
+        if mark.text == SPACE_ENTITY and not mark.space_before and not mark.space_after:
+            return left, right, mark.text
         if mark.space_before and not mark.space_after and left < right:
             return right, right, mark.text
         before = " " if mark.space_before and cut else ""

@@ -90,13 +90,15 @@ class Planner:
     def _protected_spans(self, text: str) -> list[Span]:
         spans = find_spans(text)
         if self._glossary:
-            spans = sorted([*spans, *self._glossary.find(mask(text, spans, "\0", "\0"))])
+            barred = mask(text, spans, "\0", "\0", "\0")  # No term reaches across a span.
+            spans = sorted([*spans, *self._glossary.find(barred)])
         if lacking := self._alphabet.unreadable(text):
             rest = mask(text, spans, " ")
             spans = sorted([*spans, *find_unreadable(rest, lacking, is_unspaced(self._language))])
         merged: list[Span] = []
         for span in spans:
-            if merged and span.kind is Kind.WORD and merged[-1][1:3] == (span.start, Kind.WORD):
+            touches = merged and merged[-1].end == span.start
+            if touches and merged[-1].kind == span.kind == Kind.WORD:
                 span = span._replace(start=merged.pop().start)
             merged.append(span)
         return merged

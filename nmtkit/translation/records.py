@@ -12,7 +12,7 @@ from nmtkit.text.lines import clean_text
 _JSON = json.JSONDecoder()
 _BETWEEN_JSON_VALUES = re.compile(r"[\s:,]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*"".*)"')
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class Record(NamedTuple):
@@ -29,7 +29,7 @@ class RecordReader:
     """Must see an input's first line first, since it may be a header."""
 
     def __init__(self, config: FormatConfig) -> None:
-        self._config = config
+        self._config, self._in_quotes = config, False
         self._column = int(name) - 1 if (name := config.column or "").isdecimal() else None
         if self._column == -1:
             raise NmtkitError("--column counts from 1.")
@@ -42,11 +42,12 @@ class RecordReader:
         return Record("", line)
 
     def _cell(self, line: str, cells: list[str]) -> Record:
+        self._refuse_broken_cell(cells)
         if self._column is None:
-            names = [cell.strip().strip('"') for cell in cells]
-            if self._config.column not in names:
+            names = [cell.strip().strip('"').lower() for cell in cells]
+            if (name := str(self._config.column).lower()) not in names:
                 raise NmtkitError(f"the header has no column {self._config.column!r}: {names}.")
-            self._column = names.index(self._config.column)
+            self._column = names.index(name)
             return Record(line, "")
         if self._column >= len(cells):
             raise NmtkitError(
@@ -55,9 +56,19 @@ class RecordReader:
         start = sum(len(cell) + 1 for cell in cells[: self._column])
         cell = cells[self._column]
         before, after = line[:start], line[start + len(cell) :]
-        if quoted := _QUOTED_CELL.fullmatch(cell):  # As a spreadsheet saves a cell with quotes.
+        if quoted := _QUOTED_CELL.fullmatch(cell):  # As a spreadsheet saves it.
             return Record(before, quoted[1].replace('""', '"'), after, _quote_cell)
         return Record(before, cell, after)
+
+    def _refuse_broken_cell(self, cells: list[str]) -> None:
+        """A lone quotation mark is text, unless the very next cell closes it."""
+        for cell in cells:
+            unpaired = cell.count('"') % 2 == 1
+            if unpaired and self._in_quotes and cell.endswith('"'):
+                raise NmtkitError(
+                    "a quoted cell holds a tab or a line break. Remove those, or use --field."
+                )
+            self._in_quotes = unpaired and cell.startswith('"') and len(cells) > 1
 
 
 def _field(line: str, name: str) -> Record:

@@ -5,6 +5,7 @@ from collections import Counter
 
 from nmtkit.forced.alignment import Aligner
 from nmtkit.text.sentences import Range
+from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translation.hiding import Sentence, Word
 from nmtkit.translation.placing import Edit, Placer
 
@@ -43,10 +44,16 @@ def _present(sentence: Sentence, text: str) -> list[Range]:
 def _edited(text: str, edits: list[Edit]) -> str:
     parts: list[str] = []
     done = 0
-    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+    for start, end, new in sorted(edits, key=_order):
         parts += text[done:start], new
         done = max(done, end)
     return "".join(parts) + text[done:]
+
+
+def _order(edit: Edit) -> tuple[int, bool]:
+    """At one offset, marks keep their order and come before a word that is replaced."""
+    start, end, new = edit
+    return start, end > start and new != SPACE_ENTITY
 
 
 def _places(stand_in: str, text: str) -> list[Range]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ class Source(NamedTuple):
     prefix_path: Path | None
     encoding: str
     layout: FormatConfig
+    max_line_bytes: int
 
     @property
     def can_be_reread(self) -> bool:
@@ -43,7 +44,7 @@ class Source(NamedTuple):
         lines = checksum = 0
         for block in self.blocks():
             lines += len(block.lines)
-            parts = [text for record in block.payload for text in record[:3]]
+            parts = [record.with_text(record.text) for record in block.payload]
             checksum = zlib.crc32("\n".join([*parts, *block.prefixes, ""]).encode(), checksum)
         return Survey(lines, checksum)
 
@@ -68,9 +69,9 @@ class Source(NamedTuple):
             raise self._unequal(first, first + surplus)
 
     def _arrivals(self) -> Iterator[list[str]]:
-        reads: Iterable[Iterable[str]] = read_blocks(self.path, self.encoding)
+        reads: Iterable[Iterable[str]] = read_blocks(self.path, self.encoding, self.max_line_bytes)
         if self.can_be_reread:
-            reads = [read_lines(self.path, self.encoding)]
+            reads = [chain.from_iterable(reads)]
         for lines in map(iter, reads):
             while block := list(islice(lines, BLOCK_LINES)):
                 yield block

@@ -38,7 +38,7 @@ class SentenceTask:
     ) -> None:
         self._setting, self._sentence = setting, sentence
         target = setting.tokenizers.target
-        [prefix] = target.encode([prefix_text]) if prefix_text else [[]]
+        [prefix] = target.encode([sentence.disguise(prefix_text)]) if prefix_text else [[]]
         if target.unknown_id in prefix:
             raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
         self.request = self._request(sentence, prefix, seed)
@@ -51,7 +51,7 @@ class SentenceTask:
 
     def finish(self, hypotheses: list[Hypothesis]) -> bool:
         sentence = self._sentence
-        if self.translations and sentence.with_terms:
+        if self.request.phrases and sentence.with_terms:
             # A model that cannot copy pays dearly for a forced term, and writes junk around it.
             least = self.translations[0].log_prob - _TERM_COST * len(sentence.terms)
             if len(hypotheses) >= len(self.translations) and hypotheses[0].log_prob >= least:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,9 @@ class Translator:
         """The `nbest` translations of each line with their scores, lazily and in order."""
         if isinstance(lines, str):
             raise TypeError("Give a list of lines, not one string.")
-        for _, translations in self.translate_blocks(_blocks(map(clean_text, lines))):
+        for _, translations in self.translate_blocks(
+            _blocks(starmap(self._checked, enumerate(lines, 1)))
+        ):
             yield from translations
 
     def translate_blocks(
@@ -79,6 +81,15 @@ class Translator:
                 for block, plans, tasks, done in submitted:
                     done.result()
                     yield block, list(map(self._assemble, plans, tasks))
+
+    def _checked(self, number: int, line: str) -> str:
+        try:
+            size = len(line.encode())
+        except UnicodeEncodeError as error:
+            raise NmtkitError(f"Line {number} holds a surrogate, which is not text.") from error
+        if size > self.config.max_line_bytes:
+            raise NmtkitError(f"Line {number} is longer than max_line_bytes. Split it.")
+        return clean_text(line)
 
     def _assemble(self, plan: Plan, tasks: list[list[SentenceTask]]) -> list[Translation]:
         config, language = self.config, self.direction.target

@@ -110,7 +110,7 @@ def test_a_column_or_field_is_translated_and_the_rest_is_untouched(translate, te
     source, target = text.splitlines()[0], expected[0]
     table = 'id\ten\tnote\n007\t{}\t"a  b" \n\n8\t\tx\n'
     assert translate("--column", "en", stdin=table.format(source)).stdout == table.format(target)
-    assert translate("--column", 2, stdin=f"1\t{source}\n").stdout == f"1\t{target}\n"
+    assert translate("--column", 2, stdin=f'1\t"{source}"\n').stdout == f'1\t"{target}"\n'
     line = '{"price": 1.10, "inner": {"en": "x"}, "en" :"%s\\n%s", "z": "\\u00e9"}\n{"en": null}\n'
     assert translate("--field", "en", stdin=line % (source, source)).stdout == line % (
         target,
@@ -143,6 +143,10 @@ def test_the_report_lists_suspect_lines_as_text(translate, text, tmp_path):
         (["--beam", 0], "", "--beam must be at least 1"),
         (["--temperature", 2], "", "need --sampling"),
         (["--device", "tpu"], "", "--device must be"),
+        (["--column", 2], '1\t"A man.\nA dog."\ty\n', "line 2: a quoted cell holds"),
+        (["--column", 2, "--nbest", 2], "", "add --format jsonl"),
+        (["--report", "/"], "a\n", "is a folder"),
+        (["--max-line-bytes", 3], "four\n", "longer than 3 bytes"),
         (["--column", 3], "a\tb\n", "line 1: there is no column 3"),
         (["--field", "en"], '{"en": "a"}\n{"de": "b"}\n', "line 2: there is no field 'en'"),
         (["--raw"], "ok\n" + "a b " * 3000, "Line 2: the line or its prefix has more"),

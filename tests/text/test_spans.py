@@ -6,7 +6,23 @@ WORDS = [
     "https://example.org/a_(b)?x=1&y=%20#top",
     "www.example.org/ä",
     "first.last+tag@mail.example.org",
-    *("%s", "%1$s", "%(name)s", "%-5.2f", "%lld", "%@", "%1", "%PATH%"),
+    *(
+        "%s",
+        "%1$s",
+        "%(name)s",
+        "%-5.2f",
+        "%lld",
+        "%@",
+        "%1",
+        "%PATH%",
+        "%Lf",
+        "$1",
+        "$@",
+        "$?",
+        "<https://example.org/a>",
+        "<www.example.org>",
+        "{n, plural, one {# file} other {# files}}",
+    ),
     *("{}", "{0}", "{name!r:>10}", "{{count}}", "{{{ html }}}", "${HOME}", "$HOME", "$(pwd)"),
     *("&amp;", "&#x1F600;"),
 ]
@@ -22,7 +38,14 @@ def test_a_span_is_found_whole_and_without_its_neighbours(text, frame):
 
 
 @pytest.mark.parametrize(
-    "line", ["20% off, 5%of it", "It costs $5 or US$ 6.", "a < b and c > d", "R&D; Q&A", "Aww. So."]
+    "line",
+    [
+        "20% off, 5%of it",
+        "$50, $5.99, $2 million or US$ 6 or 7$?",
+        "a < b and c > d",
+        "R&D; Q&A",
+        "Aww. So.",
+    ],
 )
 def test_ordinary_text_has_none(line):
     assert find_spans(line) == []
