@@ -13,11 +13,11 @@ from nmtkit.config.schema import Settings, option
 RATE = 0.006
 FINE_TUNING_SHARE = 0.05
 # Dropout and weight decay rise to these values over this many epochs.
-DROPOUT = 0.2
+DROPOUT = 0.12
 WEIGHT_DECAY = 0.25
 RISING_EPOCHS = 8
 # Agreement doubles the cost of a batch, so it waits until new passes over the data teach little.
-AGREEMENT = 2.0
+AGREEMENT = 4.0
 AGREEMENT_EPOCHS = 10
 
 
