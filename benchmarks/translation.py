@@ -165,8 +165,12 @@ def trained():
 
 def quality():
     heading("Test set", "Default BLEU", "chrF", "`--exact --precision fp32` BLEU", "chrF")
-    for test_set, (source, _) in TEST_SETS.items():
-        model, lines = tiny() if "Multi30k" in test_set else T5_SMALL, read(source)
+    for model, test_set in [
+        (tiny(), "Multi30k en-de"),
+        (T5_SMALL, "news en-de"),
+        (T5_SMALL, "news en-fr"),
+    ]:
+        lines = read(TEST_SETS[test_set][0])
         figures = []
         for flags in [], ["--exact", "--precision", "fp32"]:
             run = measure(model.ours(*flags, language=test_set[-2:]), lines)
@@ -269,7 +273,7 @@ def _three(line):
 
 
 def memory():
-    heading("Input", "Seconds", "Peak MB")
+    heading("Input", "Peak MB")
     for model, lines, counts in [
         (T5_SMALL, news()[:1000], (1000, 10_000)),
         (tiny(), captions(), (100_000, 1_000_000)),
@@ -280,7 +284,7 @@ def memory():
                     print(number // len(lines), lines[number % len(lines)], file=file)
             beam = ["--beam", 1] if count >= 100_000 else []
             run = measure(model.ours(*beam, "-i", source, "-o", WORK / "many.de"))
-            row(f"{model.label}, {count:,} lines", f"{run.seconds:.0f}", f"{run.megabytes:.0f}")
+            row(f"{model.label}, {count:,} lines", f"{run.megabytes:.0f}")
 
 
 def draw(points, path):

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from nmtkit.errors import NmtkitError
+from nmtkit.version import VERSION
 
 COMMANDS = ("train-bpe", "preprocess", "train", "translate", "score", "align-viz")
 
@@ -43,7 +44,7 @@ class NoticeHandler(logging.Handler):
 
 
 @click.group(cls=Toolkit, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="nmtkit")
+@click.version_option(VERSION)
 def main() -> None:
     """Train neural translation models, translate with them and score the result."""
     notices = logging.getLogger("nmtkit")

@@ -84,10 +84,8 @@ class Search(Generic[Key]):
             beams.prefixes[slot, : len(prefix)] = prefix
         if phrases:
             ids, offsets = Packed.of(phrases)
-            beams.phrases[slot, : len(ids)], beams.phrase_offsets[slot, : len(offsets)] = (
-                ids,
-                offsets,
-            )
+            beams.phrases[slot, : len(ids)] = ids
+            beams.phrase_offsets[slot, : len(offsets)] = offsets
         if self._config.sampling:
             self._uniforms[slot, : limit + 1] = np.random.default_rng(seed).random(limit + 1)
         return True

@@ -1,6 +1,6 @@
 """From blocks of lines to tasks for the workers, with each distinct sentence searched once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from nmtkit.translation.tasks import SentenceTask, Setting
 from nmtkit.translation.workers import Workers
 
 BLOCK_LINES = 256
+_BLOCK_CHARACTERS = 100_000
 # Sentences whose translations are kept, so that a repeat costs nothing.
 _REMEMBERED = 8192
 
@@ -22,6 +23,20 @@ class Block(NamedTuple):
     lines: Sequence[str]
     prefixes: Sequence[str] = ()  # What each translation must begin with.
     payload: Any = None  # The caller's own.
+
+
+def in_blocks(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Fewer lines go together if they are whole documents, so that memory stays bounded."""
+    block: list[str] = []
+    size = 0
+    for line in lines:
+        block.append(line)
+        size += len(line)
+        if len(block) == BLOCK_LINES or size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 class Submitted(NamedTuple):

@@ -1,8 +1,10 @@
-"""Translations as the text of an output file, and suspect ones as the text of a report."""
+"""What `translate` writes: its output, the report of suspect lines, and the closing summary."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig, TranslationConfig
@@ -11,6 +13,8 @@ from nmtkit.forced.alignment import pharaoh
 from nmtkit.translation.dispatch import Block
 from nmtkit.translation.records import Record
 from nmtkit.translation.results import Translation
+
+REPORT_HEADER = "line\treason\tsource\ttranslation\n"
 
 
 class Written(NamedTuple):
@@ -22,6 +26,29 @@ class Written(NamedTuple):
     output: str
     report: str
     suspicions: dict[str, int]
+
+
+@dataclass
+class Summary:
+    lines: int = 0
+    tokens: int = 0
+    suspect_lines: int = 0
+    suspicions: Counter[str] = field(default_factory=Counter)
+    started: float = field(default_factory=time.monotonic)
+
+    def add(self, written: Written) -> None:
+        self.lines += written.lines
+        self.tokens += written.tokens
+        self.suspect_lines += written.report.count("\n")
+        self.suspicions.update(written.suspicions)
+
+    def __str__(self) -> str:
+        kinds = ", ".join(f"{kind}: {count:,}" for kind, count in self.suspicions.most_common())
+        return (
+            f"Translated {self.lines:,} line{'s' * (self.lines != 1)} ({self.tokens:,} tokens) "
+            f"in {time.monotonic() - self.started:.1f} s. Suspect lines: {self.suspect_lines:,}"
+            + (f" ({kinds})." if kinds else ".")
+        )
 
 
 class Formatter:

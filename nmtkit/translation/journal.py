@@ -1,13 +1,19 @@
 """Finished blocks on disk, from which a killed job goes on and its output is put together."""
 
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
+from nmtkit.files import locked
 from nmtkit.translation.formats import Written
+from nmtkit.translation.translator import Translator
+from nmtkit.version import VERSION
 
 
 class Journal:
@@ -16,12 +22,19 @@ class Journal:
     Files are only appended to, so a kill costs at most a torn last line, which is passed over.
     """
 
-    def __init__(self, output: Path, fingerprint: str) -> None:
-        self.root = Path(f"{output.resolve()}.nmtkit-partial")
-        self._folder = self.root / fingerprint
+    def __init__(self, output: Path, translator: Translator, source: object) -> None:
+        """The repr of `source` must change with the input."""
+        self._output, self._root = output, Path(f"{output.resolve()}.nmtkit-partial")
+        facts = repr([VERSION, source, *_describe(translator)])
+        self._folder = self._root / hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+    def claimed(self) -> AbstractContextManager[None]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        busy = f"Another nmtkit is writing {self._output}. Give each job an output of its own."
+        return locked(self._root / "lock", busy)
 
     def has_other_work(self) -> bool:
-        return any(path.is_dir() and path != self._folder for path in self.root.iterdir())
+        return any(path.is_dir() and path != self._folder for path in self._root.iterdir())
 
     def index(self) -> dict[int, tuple[Path, int]]:
         """For the first line of each whole block, the file and offset that hold the block."""
@@ -46,7 +59,7 @@ class Journal:
 
             yield append
 
-    def read(self, firsts: range) -> Iterator[Written]:
+    def read(self, firsts: Iterable[int]) -> Iterator[Written]:
         places = self.index()
         with ExitStack() as stack:
             paths = {path for path, _ in places.values()}
@@ -57,7 +70,19 @@ class Journal:
                 yield Written(*json.loads(files[path].readline()))
 
     def remove(self) -> None:
-        shutil.rmtree(self.root)
+        shutil.rmtree(self._root)
+
+
+def _describe(translator: Translator) -> Iterator[object]:
+    """All about a translator that could change its output."""
+    precision = translator.engine.backend.precision
+    harmless = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
+    yield {name: value for name, value in asdict(translator.config).items() if name not in harmless}
+    yield precision, translator.direction, translator.glossary and translator.glossary.terms
+    for checkpoint in translator.checkpoints:
+        yield checkpoint.config, checkpoint.max_source_length
+        yield [tokenizer.fingerprint for tokenizer in checkpoint.tokenizers]
+        yield {name: zlib.crc32(values.data) for name, values in sorted(checkpoint.weights.items())}
 
 
 def _parse(line: bytes) -> Written | None:

@@ -10,7 +10,7 @@ from nmtkit.config.translation import FormatConfig
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks, read_lines
-from nmtkit.translation.dispatch import BLOCK_LINES, Block
+from nmtkit.translation.dispatch import Block, in_blocks
 from nmtkit.translation.records import RecordReader
 
 
@@ -23,7 +23,7 @@ def split_text(data: Path, split: str) -> Path:
 
 
 class Survey(NamedTuple):
-    lines: int
+    sizes: dict[int, int]  # Of each block, by its first line.
     checksum: int
 
 
@@ -41,12 +41,12 @@ class Source(NamedTuple):
 
     def survey(self) -> Survey:
         """Read it all, so that a fault near the end shows before hours are spent."""
-        lines = checksum = 0
+        sizes, checksum = {}, 0
         for block in self.blocks():
-            lines += len(block.lines)
+            sizes[block.first] = len(block.lines)
             parts = [record.with_text(record.text) for record in block.payload]
             checksum = zlib.crc32("\n".join([*parts, *block.prefixes, ""]).encode(), checksum)
-        return Survey(lines, checksum)
+        return Survey(sizes, checksum)
 
     def blocks(self) -> Iterator[Block]:
         """A file's blocks are full; a pipe's hold what has come. Their payload is the records."""
@@ -72,9 +72,7 @@ class Source(NamedTuple):
         reads: Iterable[Iterable[str]] = read_blocks(self.path, self.encoding, self.max_line_bytes)
         if self.can_be_reread:
             reads = [chain.from_iterable(reads)]
-        for lines in map(iter, reads):
-            while block := list(islice(lines, BLOCK_LINES)):
-                yield block
+        return chain.from_iterable(map(in_blocks, reads))
 
     def _unequal(self, lines: int, prefixes: int) -> NmtkitError:
         return NmtkitError(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice, starmap
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from nmtkit.metrics.consensus import agreements
 from nmtkit.text.glossary import Glossary
 from nmtkit.text.lines import clean_text
 from nmtkit.text.spans import is_unspaced
-from nmtkit.translation.dispatch import BLOCK_LINES, Block, Dispatcher
+from nmtkit.translation.dispatch import Block, Dispatcher, in_blocks
 from nmtkit.translation.engine import Engine
 from nmtkit.translation.planning import Plan, Planner
 from nmtkit.translation.read_ahead import read_ahead
@@ -115,6 +115,6 @@ def _by_agreement(translations: list[Translation]) -> list[Translation]:
 
 def _blocks(lines: Iterator[str]) -> Iterator[Block]:
     first = 0
-    while block := list(islice(lines, BLOCK_LINES)):
+    for block in in_blocks(lines):
         yield Block(first, block)
         first += len(block)

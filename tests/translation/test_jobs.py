@@ -8,6 +8,7 @@ import pytest
 
 from nmtkit.files import locked
 from nmtkit.translation import formats
+from nmtkit.translation.dispatch import in_blocks
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 
@@ -98,3 +99,7 @@ def test_two_ranks_finish_what_one_began(nmtkit, stop_after_two_blocks, job, tmp
     command = [*torchrun, *loopback, "-m", "nmtkit", *job, *SAMPLING, "-o", out]
     subprocess.run(command, check=True, timeout=200)
     assert out.read_text() == nmtkit(*job, *SAMPLING).stdout
+
+
+def test_long_lines_make_short_blocks():
+    assert list(map(len, in_blocks(["a"] * 300 + ["a" * 60_000] * 5))) == [256, 46, 2, 1]
