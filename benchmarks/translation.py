@@ -178,6 +178,22 @@ def quality():
         row(f"{model.label}, {test_set}", *(f"{figure:.2f}" for figure in figures))
 
 
+def paragraphs():
+    source, reference = TEST_SETS["news en-de"]
+
+    def joined(lines):
+        return [" ".join(lines[at : at + 6]) for at in range(0, len(lines), 6)]
+
+    (path := WORK / "joined.de").write_text("\n".join(joined(read(reference))), encoding="utf-8")
+    heading("T5-small, news en-de, scored six sentences at a time", "BLEU")
+    for name, translations in [
+        ("Translated apart", joined(measure(T5_SMALL.ours(), read(source)).lines)),
+        ("Six to a line", measure(T5_SMALL.ours(), joined(read(source))).lines),
+    ]:
+        result = measure([*NMTKIT, "score", "--json", "-r", path], translations)
+        row(name, f"{json.loads(''.join(result.lines))['bleu']:.2f}")
+
+
 def median_latency(command, lines):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, command)), text=True, **pipes) as process:
@@ -220,13 +236,13 @@ def wide():
     """Inputs that nothing was tuned on. The peer runs with its usual best settings."""
     speeches = read("europarl/test.en")
     words = " ".join(speeches).split()
-    paragraphs = [" ".join(words[at : at + 200]) for at in range(0, 4000, 200)]
+    long_lines = [" ".join(words[at : at + 200]) for at in range(0, 4000, 200)]
     some = speeches[:200]
     heading("T5-small on Europarl", "nmtkit", "CTranslate2", "Ratio")
     for name, lines, flags, peer_flags, env in [
         ("200 lines", some, [], [], {}),
         ("2,000 one-word lines", list(dict.fromkeys(words))[:2000], [], [], {}),
-        ("20 lines of 200 words", paragraphs, [], [], {}),
+        ("20 lines of 200 words", long_lines, [], [], {}),
         ("20 lines, 20 times over", some[:20] * 20, [], [], {}),
         ("200 lines, beam 2", some, ["--beam", 2], ["--beam", 2], {}),
         ("100 lines, beam 12", some[:100], ["--beam", 12], ["--beam", 12, "--batch", 256], {}),
@@ -308,7 +324,7 @@ def draw(points, path):
         figure.savefig(path, metadata={"Date": None})
 
 
-PARTS = [start_up, latency, wide, features, trained, wmt22, t5, quality, memory]
+PARTS = [start_up, latency, wide, features, trained, wmt22, t5, quality, paragraphs, memory]
 
 if __name__ == "__main__":
     parts = {part.__name__.replace("_", "-"): part for part in PARTS}

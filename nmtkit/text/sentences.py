@@ -10,6 +10,10 @@ Range = tuple[int, int]
 _POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
 _WORD = re.compile(r"\w")
 _WITHIN_NAME = re.compile(r"[!-~][^\s\u3000-\u9fff]")  # As in "Console.WriteLine".
+# sentencex never splits within quotation marks, but models drop sentences from a long speech.
+_LONG_QUOTATION = 300
+_WITHOUT_QUOTES = str.maketrans(dict.fromkeys('"“”„«»()', " "))
+_OPENING_QUOTE = re.compile(r"\s\S")
 _LINE = re.compile(r"[^\n]+")
 # Best first: between clauses, after a comma, between words.
 _CUTS = [
@@ -27,15 +31,24 @@ def may_hold_sentences(line: str) -> bool:
 def sentence_ranges(text: str, language: str) -> Iterator[Range]:
     """The sentences of `text`, with the white space around them. A newline always ends one."""
     for line in _LINE.finditer(text):
-        start, stop = line.span()
-        if may_hold_sentences(line[0]):
-            end = start
-            for sentence in sentencex.segment(language, line[0])[:-1]:
-                end = text.index(sentence, end) + len(sentence)
-                if not _WITHIN_NAME.match(text, end - 1):
-                    yield start, end
-                    start = end
-        yield start, stop
+        for start, end in _split(text, line[0], line.start(), language):
+            if end - start <= _LONG_QUOTATION:
+                yield start, end
+            else:
+                yield from _split(text, text[start:end].translate(_WITHOUT_QUOTES), start, language)
+
+
+def _split(text: str, part: str, offset: int, language: str) -> Iterator[Range]:
+    """`part` stands for the text from `offset` on, at the same length."""
+    start, read = offset, 0
+    for sentence in sentencex.segment(language, part)[:-1] if may_hold_sentences(part) else ():
+        read = part.index(sentence, read) + len(sentence)
+        # An opening quotation mark that was blanked out belongs to the next sentence.
+        end = offset + read - (_OPENING_QUOTE.match(text, offset + read - 2) is not None)
+        if not _WITHIN_NAME.match(text, end - 1):
+            yield start, end
+            start = end
+    yield start, offset + len(part)
 
 
 def best_cut(text: str, start: int, end: int) -> int:

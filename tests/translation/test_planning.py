@@ -29,6 +29,12 @@ def test_what_the_model_reads(planner, line, read):
     assert [sentence.text for sentence in plan.sentences] == read
 
 
+def test_a_long_quotation_is_split_into_its_sentences(planner):
+    sentences = ['"We waited.', *["Nobody came to see us on that day."] * 9, '(So we left.)"']
+    [plan] = planner.plan([" ".join(sentences)])
+    assert [sentence.text for sentence in plan.sentences] == sentences
+
+
 def test_a_prefix_may_hold_what_is_protected(nmtkit, t5_small, tmp_path):
     (prefix := tmp_path / "prefix").write_text("Hallo %s,\n")
     flags = "-m", t5_small, "-t", "de", "--prefix-file", prefix
