@@ -2,7 +2,7 @@
 #
 #   make          lowercased, tokenized text as in papers; default settings; 10 minutes
 #   make raw      text as it was written; default settings; 5 minutes
-#   make best     as the first, with a wider model; 30 minutes
+#   make best     as the first, with a wider model; 20 minutes
 #
 # TARGET=fr trains English to French, and TIME=2m sets another budget. Run again to resume.
 # DATA=FOLDER takes the place of the download. It holds {train,val,test2016}.{en,de,fr}, plain or
@@ -18,9 +18,9 @@ RUN := $(WORK)/en-$(TARGET)
 
 tok: TIME ?= 10m
 raw: TIME ?= 5m
-best: TIME ?= 30m
+best: TIME ?= 20m
 tok raw: MODEL := --arch transformer-tiny
-best: MODEL := --width 192 --feed-forward-width 384 --heads 6 --decoder-layers 3
+best: MODEL := --width 192 --feed-forward-width 384 --heads 6 --decoder-layers 3 --dropout 0.2
 tok best: SCORING := --tokenize none
 
 .PHONY: tok raw best clean
