@@ -22,7 +22,7 @@ BATCH_TOKENS = 2048
 DROPOUT = 0.1
 REPORTS = 4
 # Updates between reports, for nmtkit and for eole: about equal times.
-INTERVALS = {"tiny": (120, 20), "base": (4, 3)}
+INTERVALS = {"tiny": (120, 20), "base": (4, 2)}
 EOLE_PRECISIONS = {
     "fp32": {"compute_dtype": "fp32"},
     "mixed bf16": {"compute_dtype": "bf16"},
