@@ -2,7 +2,7 @@
 #
 #   make          lowercased, tokenized text as in papers; default settings; 10 minutes
 #   make raw      text as it was written; default settings; 5 minutes
-#   make best     as the first, with a wider model; 20 minutes
+#   make best     as the first, with a wider model and search; 20 minutes
 #
 # TARGET=fr trains English to French, and TIME=2m sets another budget. Run again to resume.
 # DATA=FOLDER takes the place of the download. It holds {train,val,test2016}.{en,de,fr}, plain or
@@ -21,6 +21,7 @@ raw: TIME ?= 5m
 best: TIME ?= 20m
 tok raw: MODEL := --arch transformer-tiny
 best: MODEL := --width 192 --feed-forward-width 384 --heads 6 --decoder-layers 3 --dropout 0.2
+best: SEARCH := --beam 5 --exact --lenpen 1.5
 tok best: SCORING := --tokenize none
 
 .PHONY: tok raw best clean
@@ -33,7 +34,7 @@ raw: $(RUN)/data-raw
 # Training is not skipped by file dates: it knows best whether its budget is spent.
 tok raw best:
 	$(NMTKIT) train $< $(MODEL) --max-time $(TIME) --save-dir $(RUN)/$@
-	$(NMTKIT) translate $< --gen-subset test -m $(RUN)/$@ -o $(RUN)/$@.$(TARGET)
+	$(NMTKIT) translate $< --gen-subset test $(SEARCH) -m $(RUN)/$@ -o $(RUN)/$@.$(TARGET)
 	$(NMTKIT) score $(SCORING) -r $(call find,$(TEXT)/test2016.$(TARGET)) < $(RUN)/$@.$(TARGET)
 
 tok best $(RUN)/data-tok: TEXT := $(DATA)/tok
