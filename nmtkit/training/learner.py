@@ -16,6 +16,7 @@ from torch import Tensor
 
 from nmtkit.config.model import TransformerConfig
 from nmtkit.config.recipe import RecipeConfig
+from nmtkit.errors import NmtkitError
 from nmtkit.kernels.fused.layers import FusedKernels
 from nmtkit.kernels.fused.storage import prepare_heap
 from nmtkit.kernels.interface import Floats, Ints, Kernels, Packed
@@ -36,6 +37,16 @@ class Pairs(NamedTuple):
     sources: Packed
     decoder_inputs: Packed
     labels: Ints
+
+    def check(self, config: TransformerConfig) -> None:
+        """The fused kernels do not check their indices."""
+        targets = np.append(self.decoder_inputs.ids, self.labels)
+        sides = (self.sources.ids, config.source_vocab_size), (targets, config.target_vocab_size)
+        if any(ids.min() < 0 or ids.max() >= size for ids, size in sides):
+            raise NmtkitError(
+                "The data holds a token outside its vocabulary, so its folder is damaged. "
+                "Run `nmtkit preprocess` again."
+            )
 
     def split(self, count: int) -> list["Pairs"]:
         """Up to `count` runs of sentences, with about equally many tokens."""
@@ -103,7 +114,8 @@ class Learner:
         """Empty `weights` start a new model, drawn from `seed`; others are fine-tuned."""
         torch.set_num_threads(threads)
         prepare_heap()
-        self.recipe, self.peak_rate = recipe, recipe.peak_rate(config.width, bool(weights))
+        self._config, self.recipe = config, recipe
+        self.peak_rate = recipe.peak_rate(config.width, bool(weights))
         self.precision = fast_precision(device) if recipe.precision == "auto" else recipe.precision
         start = Weights(dict(weights), seed)
         Transformer(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
@@ -165,6 +177,7 @@ class Learner:
         self._optimizer.working.copy_(self._optimizer.master)
 
     def _run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
+        pairs.check(self._config)
         parts = pairs.split(len(self._workers))
         seeds = np.random.SeedSequence(seed).generate_state(len(parts), np.uint64).tolist()
 

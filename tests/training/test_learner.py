@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from nmtkit.config.model import TransformerConfig
 from nmtkit.config.recipe import RecipeConfig
+from nmtkit.errors import NmtkitError
 from nmtkit.kernels import trainable
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
@@ -88,6 +89,13 @@ def test_learns_to_copy(settings):
     train(learner, range(150), sentences=48)
     unseen = copying_batch(1000)
     assert learner.loss(*unseen) / len(unseen[2]) < 1
+
+
+def test_token_outside_the_vocabulary_is_refused():
+    sources, inputs, labels = copying_batch(1)
+    labels[-1] = 40
+    with pytest.raises(NmtkitError, match="damaged"):
+        make_learner().accumulate(sources, inputs, labels, seed=1)
 
 
 def test_non_finite_gradient_changes_nothing():
