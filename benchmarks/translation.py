@@ -298,8 +298,8 @@ def memory():
             with (source := WORK / "many.en").open("w", encoding="utf-8") as file:
                 for number in range(count):  # The number makes every line distinct.
                     print(number // len(lines), lines[number % len(lines)], file=file)
-            beam = ["--beam", 1] if count >= 100_000 else []
-            run = measure(model.ours(*beam, "-i", source, "-o", WORK / "many.de"))
+            flags = ["--beam", 1] if count >= 100_000 else []
+            run = measure(model.ours(*flags, "-i", source, "-o", WORK / "many.de"))
             row(f"{model.label}, {count:,} lines", f"{run.megabytes:.0f}")
 
 

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmtkit.kernels.compiler import inline, kernel
-from nmtkit.kernels.cpu.quantize import aligned
 from nmtkit.kernels.cpu.simd import (
     LANES,
-    add_pairs,
+    aligned,
     exp,
     fma,
     from_half,
@@ -22,6 +21,7 @@ from nmtkit.kernels.cpu.simd import (
     sum_lanes,
     to_half,
     touch,
+    unzip,
 )
 from nmtkit.kernels.interface import Floats, Ints
 
@@ -70,7 +70,14 @@ def _multiply_keys(query: Floats, cache: Halves, entries: Ints, scores: Floats) 
 
 @inline
 def _add_fours(first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    return add_pairs(add_pairs(first, second), add_pairs(third, fourth))
+    """Sums of four adjacent lanes: those of `first`, then those of `second`, and so on."""
+    return _add_pairs(_add_pairs(first, second), _add_pairs(third, fourth))
+
+
+@inline
+def _add_pairs(first: Any, second: Any) -> Any:
+    even, odd = unzip(first, second)
+    return even + odd
 
 
 @inline

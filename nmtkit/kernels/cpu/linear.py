@@ -6,9 +6,10 @@ import numpy as np
 
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.cpu.dot import PANEL, WEIGHT_OFFSET, dot4
-from nmtkit.kernels.cpu.quantize import TILE, aligned, quantize
+from nmtkit.kernels.cpu.quantize import TILE, quantize
 from nmtkit.kernels.cpu.simd import (
     LANES,
+    aligned,
     convert,
     exp,
     fma,

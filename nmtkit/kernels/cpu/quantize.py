@@ -14,6 +14,7 @@ from nmtkit.kernels.cpu.dot import PANEL, WEIGHT_OFFSET
 from nmtkit.kernels.cpu.simd import (
     LANES,
     absolute,
+    aligned,
     convert,
     fma,
     load,
@@ -29,14 +30,6 @@ from nmtkit.kernels.interface import Floats, Ints
 
 TILE = 6  # Rows multiplied at once.
 _SIGNS = np.array([[-1 if lane & d else 1 for lane in range(LANES)] for d in (1, 2, 4, 8)], "f4")
-
-
-@inline
-def aligned(rows: int, columns: int, dtype: Any) -> Any:
-    """An empty matrix of 32-bit values that starts on a cache line."""
-    room = np.empty(rows * columns + LANES, dtype)
-    skip = (-np.int64(room.ctypes.data) & 63) // 4
-    return room[skip : skip + rows * columns].reshape(rows, columns)
 
 
 @inline

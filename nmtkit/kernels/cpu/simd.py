@@ -297,15 +297,23 @@ def any_above(_: Any, vector: Any, bound: Any) -> Any:
 
 
 @intrinsic
-def add_pairs(_: Any, first: Any, second: Any) -> Any:
-    """Sums of adjacent lanes: those of `first`, then those of `second`."""
+def unzip(_: Any, first: Any, second: Any) -> Any:
+    """The even lanes, and the odd lanes, of two vectors laid end to end."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = arguments
-        even, odd = (shuffle(builder, left, right, range(at, 2 * first.lanes, 2)) for at in (0, 1))
-        return builder.fadd(even, odd)
+        halves = [shuffle(builder, left, right, range(at, 2 * first.lanes, 2)) for at in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, halves)
 
-    return first(first, second), emit
+    return types.UniTuple(first, 2)(first, second), emit
+
+
+@inline
+def aligned(rows: int, columns: int, dtype: Any) -> Any:
+    """An empty matrix of 32-bit values that starts on a cache line."""
+    room = np.empty(rows * columns + LANES, dtype)
+    skip = (-np.int64(room.ctypes.data) & 63) // 4
+    return room[skip : skip + rows * columns].reshape(rows, columns)
 
 
 @inline
@@ -318,15 +326,3 @@ def exp(x: Any) -> Any:
     series = fma(fma(fma(fma(fma(t, 1 / 120, 1 / 24), t, 1 / 6), t, 0.5), t, 1.0), t, 1.0)
     exponent = reinterpret(shifted, np.int32) << 23
     return reinterpret(reinterpret(series, np.int32) + exponent, np.float32)
-
-
-@intrinsic
-def unzip(_: Any, first: Any, second: Any) -> Any:
-    """The even lanes, and the odd lanes, of two vectors laid end to end."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        left, right = arguments
-        halves = [shuffle(builder, left, right, range(at, 2 * first.lanes, 2)) for at in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, halves)
-
-    return types.UniTuple(first, 2)(first, second), emit

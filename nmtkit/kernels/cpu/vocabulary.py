@@ -7,9 +7,10 @@ import numpy as np
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.cpu.dot import PANEL
 from nmtkit.kernels.cpu.linear import BLOCK, multiply
-from nmtkit.kernels.cpu.quantize import aligned, quantize
+from nmtkit.kernels.cpu.quantize import quantize
 from nmtkit.kernels.cpu.simd import (
     LANES,
+    aligned,
     any_above,
     exp,
     load,

@@ -9,7 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nmtkit.kernels.compiler import inline, kernel
-from nmtkit.kernels.cpu.simd import LANES, exp, fma, load, maximum, minimum, splat, store, unzip
+from nmtkit.kernels.cpu.simd import (
+    LANES,
+    aligned,
+    exp,
+    fma,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    unzip,
+)
 from nmtkit.kernels.fused.storage import Matrix, read, write
 from nmtkit.kernels.interface import Floats, Ints
 
@@ -27,10 +38,9 @@ class Layout(NamedTuple):
 @inline
 def _scratch(rows: int, columns: int) -> Floats:
     """Zeros in rows of whole vectors, starting on a cache line."""
-    columns += -columns % LANES
-    room = np.zeros(rows * columns + LANES, np.float32)
-    skip = (-np.int64(room.ctypes.data) & 63) // 4
-    return room[skip : skip + rows * columns].reshape(rows, columns)
+    zeros = aligned(rows, columns + -columns % LANES, np.float32)
+    zeros[:] = 0
+    return zeros
 
 
 @inline
