@@ -68,7 +68,7 @@ def train_bpe(
 def _check_output(output: Path) -> None:
     """In `train-bpe -o train.*`, the shell makes one of the texts the output."""
     remedy = "Give -o a file name such as bpe.model."
-    if is_standard_stream(output) or output.is_dir():
+    if is_standard_stream(output):
         raise NmtkitError(f"{output} is not a file. {remedy}")
     if output.is_file() and output.stat().st_size:
         try:

@@ -113,5 +113,5 @@ def test_the_output_is_a_new_file_or_an_older_model(nmtkit, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.de").write_text("Text\n")
     outcome = nmtkit("train-bpe", "-o", output, "-", stdin="text\n", fails=True)
-    assert "such as bpe.model" in outcome.stderr
+    assert ("is a folder" if output == "." else "such as bpe.model") in outcome.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["Text\n"]

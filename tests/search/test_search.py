@@ -103,7 +103,9 @@ def test_in_int8_a_request_is_untouched_by_its_neighbours(any_checkpoint):
 def test_prefix_and_phrases_are_in_every_hypothesis(make_checkpoint, options):
     phrases = [[21, 21, 22], [25], [25], [26, 21]]
     asked = requests(8, limit=24, prefix=[27, 20], phrases=phrases)
-    for hypotheses in search([make_checkpoint()], asked, **options):
+    eager_to_end = make_checkpoint(output_bias=True)
+    eager_to_end.weights["output.bias"][END] = 15
+    for hypotheses in search([eager_to_end], asked, **options):
         assert len(hypotheses) == options.get("nbest", 1)
         for hypothesis in hypotheses:
             spelled = bytes(hypothesis.tokens)
