@@ -8,6 +8,7 @@ pieces, and is tried in each of its precisions. The first quarter of each run is
 
 import json
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -90,10 +91,11 @@ def eole_speed(eole: Path, size: str, precision: dict[str, object], folder: Path
         },
     }
     (folder / "eole.yaml").write_text(json.dumps(config))  # JSON is YAML.
-    log = folder / "eole.log"
-    log.unlink(missing_ok=True)
-    measure([eole, "train", "-config", "eole.yaml", "-log_file", log], folder=folder)
-    return harmonic_mean(map(float, re.findall(r"/ *(\d+) tok/s", log.read_text())[1:]))
+    command = [eole, "train", "-config", "eole.yaml"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return harmonic_mean(map(float, re.findall(r"/ *(\d+) tok/s", done.stdout + done.stderr)[1:]))
 
 
 def main() -> None:
