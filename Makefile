@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About 40 minutes on two cores. docs/speed.md says what it needs, and how to run parts.
+# About an hour on two cores. docs/speed.md says what it needs, and how to run parts.
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/preparation.py
 	$(BIN)/python benchmarks/translation.py
