@@ -24,7 +24,7 @@ def unpacked(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NMTKIT_CACHE", "cache")
-    monkeypatch.delattr("nmtkit.importers.huggingface._download")
+    monkeypatch.delattr("nmtkit.importers.huggingface.download")
 
 
 @pytest.mark.parametrize("model", TRANSLATIONS)

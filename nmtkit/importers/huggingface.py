@@ -63,15 +63,15 @@ def _cache_folder() -> Path:
 
 def _download_model(name: str) -> Path:
     """The settings first, so that nothing large is fetched in vain, and the weights only once."""
-    _importer(ModelFolder(_download(name, [CONFIG_FILE])), name)
+    _importer(ModelFolder(download(name, [CONFIG_FILE])), name)
     for weights in WEIGHT_FILES:
-        path = _download(name, [CONFIG_FILE, *_TOKENIZER_FILES, weights, weights + INDEX_SUFFIX])
+        path = download(name, [CONFIG_FILE, *_TOKENIZER_FILES, weights, weights + INDEX_SUFFIX])
         if files := ModelFolder(path).weight_files():
-            return _download(name, files)
+            return download(name, files)
     return path
 
 
-def _download(name: str, files: list[str]) -> Path:
+def download(name: str, files: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:

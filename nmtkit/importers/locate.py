@@ -28,14 +28,18 @@ def find_model(
     path = Path(name)
     if path.exists():
         return _model_in(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
-    # A mistyped path inside a local folder is private, and must not be sent to the hub.
-    hub_name = _HUB_NAME.fullmatch(os.fspath(name))
-    if hub_name and not os.path.lexists(hub_name[1]):
-        return import_from_hub(hub_name[0])
+    if is_hub_name(os.fspath(name)):
+        return import_from_hub(os.fspath(name))
     raise NmtkitError(
         f"There is no model at {path}. Name a folder that `nmtkit train` wrote, "
         f"or a published model{_suggestion(source, target)}."
     )
+
+
+def is_hub_name(name: str) -> bool:
+    """A mistyped path inside a local folder is private, and must not be sent to the hub."""
+    match = _HUB_NAME.fullmatch(name)
+    return match is not None and not os.path.lexists(match[1])
 
 
 def _suggestion(source: str | None, target: str | None) -> str:

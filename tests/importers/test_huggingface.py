@@ -150,7 +150,7 @@ def hub(folder, tmp_path, monkeypatch):
         return arrived
 
     monkeypatch.setenv("NMTKIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface, "_download", download)
+    monkeypatch.setattr(huggingface, "download", download)
     return arrived
 
 
@@ -160,7 +160,7 @@ def test_a_hub_model_is_fetched_once_in_one_form(opus, folder, hub, ways, monkey
         WAYS_TO_SAVE[way](opus.model, folder)
     first = load_model("someone/opus")
     assert any(hub.glob("*.bin")) == ("shards" not in ways)
-    monkeypatch.delattr(huggingface, "_download")
+    monkeypatch.delattr(huggingface, "download")
     assert load_model("someone/opus").config == first.config
 
 
@@ -175,7 +175,7 @@ def test_nothing_more_is_fetched_of_another_architecture(folder, hub):
 def test_a_local_name_never_goes_to_the_hub(name, tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(huggingface, "_download")
+    monkeypatch.delattr(huggingface, "download")
     with pytest.raises(NmtkitError, match="There is no model at"):
         load_model(name)
 
