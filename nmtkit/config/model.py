@@ -18,14 +18,24 @@ class EncoderDecoder(Settings):
 
     source_vocab_size: int = option(help="Rows of the source embedding.", minimum=1)
     target_vocab_size: int = option(help="Rows of the target embedding.", minimum=1)
-    encoder_layers: int = option(help="Layers in the encoder.", minimum=1)
+    encoder_layers: int = option(help="Layers in the encoder.", minimum=0)
     decoder_layers: int = option(help="Layers in the decoder.", minimum=1)
     share_embeddings: bool = option(True, help="Use one embedding for source and target.")
+    picture_width: int | None = option(None, help="Features of a picture's cell.", minimum=1)
+    picture_cells: int = option(0, help="Source tokens that stand for a picture.", minimum=0)
+    pool_picture: bool = option(False, help="Read a picture as the mean of its cells.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.share_embeddings and self.source_vocab_size != self.target_vocab_size:
             raise NmtkitError("Shared embeddings need one vocabulary for both languages.")
+        if not (self.encoder_layers or self.picture_cells):
+            raise NmtkitError("--encoder-layers must be at least 1 for a model without pictures.")
+
+    @property
+    def cell_ids(self) -> range:
+        """The tokens of a picture's cells, which are the last of the source vocabulary."""
+        return range(self.source_vocab_size - self.picture_cells, self.source_vocab_size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +96,7 @@ class TransformerConfig(EncoderDecoder):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return self.width, self.feed_forward_width, self.attention_width
+        return self.width, self.feed_forward_width, self.attention_width, self.picture_width or 0
 
     @property
     def attention_scale(self) -> float:

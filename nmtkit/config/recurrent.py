@@ -40,15 +40,17 @@ class RecurrentConfig(EncoderDecoder):
                 "Each layer of this decoder starts from a layer of the encoder, so "
                 f"--decoder-layers can be at most {self.encoder_layers}."
             )
+        if not self.encoder_layers and (self.bidirectional or self.context != "previous"):
+            raise NmtkitError("--encoder-layers 0 is for one-way models such as show-attend-tell.")
         if self.input_feeding and self.context != "current":
             raise NmtkitError("--input-feeding is for --arch luong.")
         scoring = self.attention_score, self.attention_window
         if not self.attends and scoring != ("concat", "global"):
             raise NmtkitError("This model has no attention to set. Use --arch rnnsearch or luong.")
-        if self.attention_score == "dot" and self.bidirectional:
+        if self.attention_score == "dot" and self.annotation_width != self.width:
             raise NmtkitError(
-                "A dot score needs source states of the decoder's size, and those of a "
-                "bidirectional encoder are twice that. Use --attention-score general."
+                f"A dot score needs source states of the decoder's size, {self.width}, and these "
+                f"have {self.annotation_width}. Use --attention-score general."
             )
 
     @property
@@ -62,6 +64,8 @@ class RecurrentConfig(EncoderDecoder):
 
     @property
     def annotation_width(self) -> int:
+        if not self.encoder_layers:
+            return self.embedding_width
         return self.width * (2 if self.bidirectional else 1)
 
     @property
@@ -83,7 +87,7 @@ class RecurrentConfig(EncoderDecoder):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return self.width, self.embedding_width, self.readout_width
+        return self.width, self.embedding_width, self.readout_width, self.picture_width or 0
 
 
 def _preset(cell: Cell, layers: int, context: str, **features: object) -> dict[str, Any]:
@@ -111,5 +115,9 @@ PRESETS = {
     "rnnsearch": _preset("gru", 1, "previous", bidirectional=True),
     "luong": _preset(
         "lstm", 2, "current", reverse_source=True, attention_score="general", input_feeding=True
+    ),
+    "show-tell": _preset("lstm", 1, "none", embedding_width=256, pool_picture=True),
+    "show-attend-tell": _preset(
+        "lstm", 1, "previous", encoder_layers=0, embedding_width=256, pool_picture=False
     ),
 }

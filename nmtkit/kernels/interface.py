@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 Array = Any
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
+# Of pictures. They stay bytes from the disk to the device, and count in steps of this size.
+Features = NDArray[np.int8]
+FEATURE_STEP = 1 / 32
 
 
 class Weight(NamedTuple):
@@ -85,6 +88,8 @@ class Packed(NamedTuple):
 
     ids: Ints
     offsets: Ints
+    # Of a source with a picture: a row for each token, which is zero unless it stands for a cell.
+    features: Features | None = None
 
     @classmethod
     def of(cls, sentences: Sequence[Sequence[int]]) -> Self:
@@ -113,6 +118,9 @@ class Lookup(NamedTuple):
     table: Ints
     rows: Ints
     lengths: Ints
+
+    def only(self, queries: NDArray[Any]) -> "Lookup":
+        return Lookup(self.table, self.rows[queries], self.lengths[queries])
 
 
 class Choices(NamedTuple):
@@ -178,6 +186,9 @@ class Kernels(Protocol):
 
     def recurrence(self) -> "Recurrence":
         """Built on these kernels, and imported only if a recurrent model asks."""
+
+    def features(self, rows: Features) -> Array:
+        """An input for a linear layer. It takes no gradient."""
 
     def split(self, x: Array, width: int) -> tuple[Array, Array]:
         """The first `width` features, and the rest."""

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from nmtkit.kernels.interface import (
+    FEATURE_STEP,
     AttentionSpec,
     Choices,
     EmbeddingSpec,
+    Features,
     Floats,
     Ints,
     LinearSpec,
@@ -72,6 +74,9 @@ class TorchKernels:
         from nmtkit.kernels.recurrent.reference import TorchRecurrence
 
         return TorchRecurrence(self)
+
+    def features(self, rows: Features) -> Tensor:
+        return self.tensor(rows).to(self.dtype).mul_(FEATURE_STEP)
 
     def split(self, x: Tensor, width: int) -> tuple[Tensor, Tensor]:
         first, rest = x.split([width, x.shape[1] - width], dim=1)

@@ -12,7 +12,6 @@ import numpy as np
 from nmtkit.config.recurrent import RecurrentConfig
 from nmtkit.kernels.interface import (
     Array,
-    Embedding,
     EmbeddingSpec,
     Floats,
     Ints,
@@ -24,6 +23,7 @@ from nmtkit.kernels.interface import (
 )
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.models.cells import CELLS, GRU, LSTM, Parts, State, Timeline, still_going
+from nmtkit.models.pictures import SourceEmbedding
 from nmtkit.models.weights import Weights
 
 
@@ -42,9 +42,9 @@ class Step(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, config: RecurrentConfig, parts: Parts, embed: Embedding) -> None:
+    def __init__(self, config: RecurrentConfig, parts: Parts, embed: SourceEmbedding) -> None:
         self.ops, self.embed, self.width = parts.ops, embed, config.width
-        backwards = config.reverse_source
+        self.embedded, backwards = config.embedding_width, config.reverse_source
         self.directions = [backwards, not backwards] if config.bidirectional else [backwards]
         inputs = [config.embedding_width] + [config.annotation_width] * (config.encoder_layers - 1)
         self.layers = [
@@ -52,18 +52,28 @@ class Encoder:
                 CELLS[config.cell](parts, f"encoder.{index}.{direction}", size, config.width)
                 for direction in ("first", "second")[: len(self.directions)]
             ]
-            for index, size in enumerate(inputs)
+            for index, size in enumerate(inputs[: config.encoder_layers])
         ]
 
     def __call__(self, sources: Packed) -> tuple[Array, list[list[State]]]:
         """Each token's annotation, and the final state of each layer and direction."""
+        x, finals = self.embed(sources), []
+        if not self.layers:
+            return x, [[[self._mean(x, sources)]]]
         timelines = [Timeline(sources, backwards) for backwards in self.directions]
-        x, finals = self.embed(sources.ids, sources.positions), []
         for cells in self.layers:
             runs = [self._run(*run, x) for run in zip(cells, timelines, strict=True)]
             x = self.ops.drop(self.ops.concatenate([outputs for outputs, _ in runs], axis=1))
             finals.append([final for _, final in runs])
         return x, finals
+
+    def _mean(self, x: Array, sources: Packed) -> Array:
+        """Of each sentence's rows: a query of zeros attends to them all alike."""
+        count, attend = len(sources.lengths), self.ops.glance(GlanceSpec(None, math.inf, 0.0))
+        queries, centres = (
+            self.ops.constant(np.zeros((count, size), np.float32)) for size in (self.embedded, 1)
+        )
+        return attend(queries, Memory(x, x), _own_tokens(sources), centres)[0]
 
     def _run(self, cell: GRU | LSTM, timeline: Timeline, x: Array) -> tuple[Array, State]:
         ops, history = self.ops, []
@@ -85,7 +95,8 @@ class Bridge:
         if config.context == "fixed":
             self.summary = parts.projection("bridge.summary", config.annotation_width, width)
         if config.maxout:
-            self.starts = [parts.projection(f"bridge.{n}", width, width) for n in range(count)]
+            inputs = width if config.encoder_layers else config.annotation_width
+            self.starts = [parts.projection(f"bridge.{n}", inputs, width) for n in range(count)]
 
     def __call__(self, finals: list[list[State]], sentences: int) -> State:
         config, ops = self.config, self.ops
@@ -188,9 +199,10 @@ class Recurrent:
         source = target = table("encoder.embedding", config.source_vocab_size, width)
         if not config.share_embeddings:
             target = table("decoder.embedding", size, width)
-        embed_source, self.embed = (
+        embed_words, self.embed = (
             kernels.embedding(EmbeddingSpec(side, width**0.25, None)) for side in (source, target)
         )
+        embed_source = SourceEmbedding(config, weights, kernels, embed_words, width)
         self.encoder = Encoder(config, parts, embed_source)
         self.bridge, self.decoder = Bridge(config, parts), Decoder(config, parts)
         untied = config.output_width and table("output.weight", size, config.output_width)
@@ -221,16 +233,20 @@ class Recurrent:
 
     def _force(self, sources: Packed, inputs: Packed) -> tuple[Array, Timeline, list[Array]]:
         ops, timeline, (memory, state) = self.ops, Timeline(inputs), self.encode(sources)
-        order, lengths = timeline.order, sources.lengths[timeline.order]
-        table = sources.offsets[:-1, None] + np.arange(lengths.max(), dtype=np.int32)
+        order, tokens = timeline.order, _own_tokens(sources)
         embedded = self.embed(inputs.ids[timeline.tokens], inputs.positions[timeline.tokens])
         state, outputs, weights = [ops.take(part, order) for part in state], [], []
         for number, span in enumerate(timeline.spans):
             count = span.stop - span.start
-            lookup = Lookup(table, order[:count], lengths[:count])
-            source = Source(memory, lookup, np.full(count, number, np.int32))
+            source = Source(memory, tokens.only(order[:count]), np.full(count, number, np.int32))
             step = self.decoder(ops.take(embedded, span), still_going(ops, state, span), source)
             state = step.state
             outputs.append(step.output)
             weights.append(step.weights)
         return ops.take(ops.concatenate(outputs, axis=0), timeline.places), timeline, weights
+
+
+def _own_tokens(sources: Packed) -> Lookup:
+    """Row s looks at sentence s."""
+    table = sources.offsets[:-1, None] + np.arange(sources.lengths.max(), dtype=np.int32)
+    return Lookup(table, np.arange(len(table), dtype=np.int32), sources.lengths)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nmtkit.config.translation import MAX_BATCH_SIZE
 from nmtkit.kernels.interface import Array, Ints, Lookup, Packed
 from nmtkit.kernels.recurrent.interface import Memory
 from nmtkit.models.recurrent import Recurrent, Source
@@ -16,9 +15,7 @@ class TransformerSteps:
 
     def __init__(self, model: Transformer, entries: int) -> None:
         self.model, self.head = model, model.head
-        self._first_spare = entries
-        if model.config.lead_in_id is not None:
-            entries += MAX_BATCH_SIZE  # One for each slot, of which the search knows nothing.
+        self.lead_in = [] if model.config.lead_in_id is None else [model.config.lead_in_id]
         width = 2 * model.config.attention_width
         self.caches = [model.kernels.cache(entries, width) for _ in model.memories]
 
@@ -26,22 +23,10 @@ class TransformerSteps:
         for cache, memory in zip(self.caches, self.model.encode(sources), strict=True):
             self.model.kernels.store(cache, entries, memory)
 
-    def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
-        if (lead_in := self.model.config.lead_in_id) is None:
-            return self._read(tokens, ancestors, sources)
-        # A new sentence's lead-in is one more row: each layer stores all rows before any attends.
-        new = np.flatnonzero(ancestors.lengths == 1)
-        rows = np.append(np.arange(len(tokens)), new).astype(np.int32)
-        history = ancestors.table[ancestors.rows, : ancestors.lengths.max()]
-        table = np.column_stack([self._first_spare + sources.rows, history])
-        states = self._read(
-            np.append(tokens, np.full(len(new), lead_in, np.int32)),
-            Lookup(table, rows, np.append(ancestors.lengths + 1, ancestors.lengths[new])),
-            Lookup(sources.table, sources.rows[rows], sources.lengths[rows]),
-        )
-        return states[: len(tokens)]
+    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+        self.step(tokens, ancestors, sources)  # Each layer stores all rows before any attends.
 
-    def _read(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
+    def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
         model, caches = self.model, self.caches
         positions = ancestors.lengths - 1
         entries = ancestors.table[ancestors.rows, positions]
@@ -62,6 +47,8 @@ class RecurrentSteps:
     A source token's holds its key and value, and the first of a sentence also the initial state.
     """
 
+    lead_in = ()
+
     def __init__(self, model: Recurrent, entries: int) -> None:
         self.model, self.head, self.ops = model, model.head, model.ops
         config = model.config
@@ -75,6 +62,11 @@ class RecurrentSteps:
         memory, state = self.model.encode(sources)
         self._put(self.memory or (), entries, memory or ())
         self._put(self.states, entries[sources.offsets[:-1]], state)
+
+    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+        for length in range(1, ancestors.lengths.max() + 1):
+            due = ancestors.lengths == length
+            self.step(tokens[due], ancestors.only(due), sources.only(due))
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
         table, rows, positions = ancestors.table, ancestors.rows, ancestors.lengths - 1

@@ -18,6 +18,7 @@ from nmtkit.kernels.interface import (
     RelativeBias,
     Weight,
 )
+from nmtkit.models.pictures import SourceEmbedding
 from nmtkit.models.positions import distance_buckets, sinusoids
 from nmtkit.models.weights import Weights
 
@@ -119,7 +120,11 @@ class Stack:
         attend_self: AttendSelf,
         attend_source: AttendSource | None = None,
     ) -> Array:
-        x = self.embed(ids, positions)
+        return self._layers(self.embed(ids, positions), attend_self, attend_source)
+
+    def _layers(
+        self, x: Array, attend_self: AttendSelf, attend_source: AttendSource | None
+    ) -> Array:
         for index, layer in enumerate(self.layers):
             queries, keys_values = self.split(layer.self_attention.open(x), self.attention_width)
             x = layer.self_attention.close(x, attend_self(index, queries, keys_values))
@@ -129,13 +134,13 @@ class Stack:
             x = layer.feed_forward.close(x, layer.feed_forward.open(x))
         return self.norm(x) if self.norm else x
 
-    def read(self, sentences: Packed, attend_source: AttendSource | None = None) -> Array:
-        """Run over whole sentences at once."""
+    def read(self, x: Array, offsets: Ints, attend_source: AttendSource | None = None) -> Array:
+        """Run over whole sentences at once, from their embeddings."""
 
         def attend_self(_: int, queries: Array, keys_values: Array) -> Array:
-            return self.attention(queries, keys_values, sentences.offsets, sentences.offsets)
+            return self.attention(queries, keys_values, offsets, offsets)
 
-        return self(sentences.ids, sentences.positions, attend_self, attend_source)
+        return self._layers(x, attend_self, attend_source)
 
 
 class Transformer:
@@ -148,6 +153,9 @@ class Transformer:
             target_table = parts.table("decoder.embedding", size)
         self.encoder = Stack(parts, "encoder", source_table, config.encoder_layers, decodes=False)
         self.decoder = Stack(parts, "decoder", target_table, config.decoder_layers, decodes=True)
+        self.embed_source = SourceEmbedding(
+            config, weights, kernels, self.encoder.embed, config.width
+        )
         self.source_attention = kernels.attention(parts.attention())
         self.memories = [
             kernels.linear(
@@ -167,7 +175,7 @@ class Transformer:
 
     def encode(self, sources: Packed) -> list[Array]:
         """The keys and values that each decoder layer reads from the source."""
-        encoded = self.encoder.read(sources)
+        encoded = self.encoder.read(self.embed_source(sources), sources.offsets)
         return [memory(encoded) for memory in self.memories]
 
     def teacher_force(
@@ -187,7 +195,8 @@ class Transformer:
                 queries, memories[layer], decoder_inputs.offsets, sources.offsets
             )
 
-        return given(self.decoder.read(decoder_inputs, attend_source))
+        x = self.decoder.embed(decoder_inputs.ids, decoder_inputs.positions)
+        return given(self.decoder.read(x, decoder_inputs.offsets, attend_source))
 
     def watch(
         self, sources: Packed, inputs: Packed

@@ -134,6 +134,7 @@ def _select(
             live += 1
             for position in range(length):
                 beams.tokens[row, position] = beams.tokens[candidate.parent, position]
+            for position in range(slot.recalled + length):
                 beams.ancestors[row, position] = beams.ancestors[candidate.parent, position]
             beams.tokens[row, length] = candidate.token
             child, parent = beams.hypotheses[row], beams.hypotheses[candidate.parent]

@@ -14,10 +14,15 @@ class Ensemble:
 
     def __init__(self, members: Sequence[Steps]) -> None:
         self.members, self.head = members, self
+        self.lead_in = members[0].lead_in
 
     def admit(self, sources: Packed, entries: Ints) -> None:
         for member in self.members:
             member.admit(sources, entries)
+
+    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+        for member in self.members:
+            member.recall(tokens, ancestors, sources)
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> list[Array]:
         return [member.step(tokens, ancestors, sources) for member in self.members]

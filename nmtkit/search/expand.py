@@ -12,7 +12,7 @@ from nmtkit.search.state import NO_PAGE, Beams, Rules, margin_of, row_of, take_e
 
 
 @kernel
-def open_slots(beams: Beams, indices: Ints, sources: Packed, start_id: int) -> Ints:
+def open_slots(beams: Beams, indices: Ints, sources: Packed, openings: Packed) -> Ints:
     """Start one empty hypothesis in each of these slots, and return entries for their sources."""
     entries = np.empty_like(sources.ids)
     for number, index in enumerate(indices):
@@ -21,12 +21,15 @@ def open_slots(beams: Beams, indices: Ints, sources: Packed, start_id: int) -> I
         slot.live, slot.finished, slot.position, slot.entries, slot.page = 1, 0, 0, 0, NO_PAGE
         first = beams.hypotheses[row]
         first.log_prob, first.state, first.met, first.looped = 0, START, 0, False
-        beams.tokens[row, 0] = start_id
+        opening = openings.ids[openings.offsets[number] : openings.offsets[number + 1]]
+        beams.tokens[row, 0], slot.recalled = opening[-1], len(opening) - 1
         slot.source_length = stop - start
         # A repetitive source may have a repetitive translation.
         slot.repeats = 1 + 3 * most_copies(sources.ids[start:stop]) // 2
         for at in range(start, stop):
             entries[at] = beams.sources[index, at - start] = take_entry(beams.links, slot)
+        for at in range(slot.recalled):
+            beams.ancestors[row, at] = take_entry(beams.links, slot)
     return entries
 
 
@@ -53,9 +56,10 @@ def expand(beams: Beams, grammar: Grammar, rules: Rules) -> tuple[Ints, Lookup, 
     for index, slot in enumerate(beams.slots):
         for place in range(slot.live):
             row = row_of(beams.slots, index, place, slot.position)
-            beams.ancestors[row, slot.position] = take_entry(beams.links, slot)
+            read = slot.recalled + slot.position
+            beams.ancestors[row, read] = take_entry(beams.links, slot)
             tokens[n] = beams.tokens[row, slot.position]
-            ancestors.rows[n], ancestors.lengths[n] = row, slot.position + 1
+            ancestors.rows[n], ancestors.lengths[n] = row, read + 1
             sources.rows[n], sources.lengths[n] = index, slot.source_length
             choices.margins[n] = margin_of(beams, index, rules)
             if slot.position < slot.prefix_length:

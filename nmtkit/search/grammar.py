@@ -44,18 +44,15 @@ class Grammar(NamedTuple):
     transitions: Ints  # [states, classes]
     # [states, classes]: the fewest tokens, this one included, before the text may end.
     needs: NDArray[np.int16]
-    start_id: int
     end_id: int
 
     @classmethod
-    def of(
-        cls, spellings: Sequence[bytes | None], size: int, start_id: int, end_id: int
-    ) -> "Grammar":
+    def of(cls, spellings: Sequence[bytes | None], size: int, end_id: int) -> "Grammar":
         """`size` is the model's vocabulary, which may have more rows than there are spellings."""
         classes = np.full(size, NEVER, np.int32)
         classes[: len(spellings)] = [_classify(spelling) for spelling in spellings]
         classes[end_id] = END
-        return cls(classes, *_tables(), start_id, end_id)
+        return cls(classes, *_tables(), end_id)
 
 
 def _classify(spelling: bytes | None) -> int:

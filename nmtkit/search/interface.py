@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from nmtkit.kernels.interface import Array, Head, Ints, Lookup, Packed
+from nmtkit.kernels.interface import Array, Features, Head, Ints, Lookup, Packed
 
 
 class Steps(Protocol):
@@ -16,8 +16,15 @@ class Steps(Protocol):
     @property
     def head(self) -> Head: ...
 
+    @property
+    def lead_in(self) -> Sequence[int]:
+        """What the decoder reads before any request's opening."""
+
     def admit(self, sources: Packed, entries: Ints) -> None:
         """Encode new sources into `entries`, one for each token."""
+
+    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+        """Read given tokens as `step` would, though some are the ancestors of others."""
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
         """Read one token for each hypothesis, into its last ancestor, and return decoder states."""
@@ -25,10 +32,12 @@ class Steps(Protocol):
 
 class Request(NamedTuple):
     source: Sequence[int]  # As the encoder reads it, with prompt and end token.
+    opening: Sequence[int]  # What the decoder reads first: a start token, then any context.
     limit: int  # The most tokens that the translation may have.
     prefix: Sequence[int] = ()  # The translation starts with these.
     phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
     seed: Sequence[int] = ()
+    features: Features | None = None  # Of the source: see `Packed`.
 
 
 class Hypothesis(NamedTuple):

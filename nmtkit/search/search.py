@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from nmtkit.config.search import SearchConfig
-from nmtkit.kernels.interface import Ints, Packed
+from nmtkit.kernels.interface import Ints, Lookup, Packed
 from nmtkit.search.advance import advance
 from nmtkit.search.expand import expand, open_slots
 from nmtkit.search.grammar import Grammar
@@ -25,14 +25,14 @@ class Capacity(NamedTuple):
     slots: int
     entries: int  # In the model's cache.
     source_length: int
-    target_length: int
+    target_length: int  # Of a request's opening, less its last token, and its limit together.
 
     @classmethod
     def of(
         cls, slots: int, budget: int, source_length: int, target_length: int, config: SearchConfig
     ) -> "Capacity":
         """Stays within the `budget` of entries, unless a single request could need more."""
-        largest = source_length + (config.width + _PHRASE_WIDTH) * (target_length + 1) + PAGE
+        largest = source_length + (config.width + _PHRASE_WIDTH) * (target_length + 2) + PAGE
         return cls(slots, max(min(budget, slots * largest), largest), source_length, target_length)
 
 
@@ -53,9 +53,10 @@ class Search(Generic[Key]):
         )
         slots, entries, source_length, target_length = capacity
         widest = config.width + _PHRASE_WIDTH
-        self._beams = Beams.empty(slots, widest, source_length, target_length + 1, entries)
+        length = len(model.lead_in) + target_length + 1
+        self._beams = Beams.empty(slots, widest, source_length, length, entries)
         self._given = self._beams.slots[["width", "limit", "prefix_length", "phrase_count"]]
-        self._uniforms = np.zeros((slots, target_length + 1))
+        self._uniforms = np.zeros((slots, length))
         self._unreserved = entries
         self._free = list(reversed(range(slots)))
         self._running: dict[int, tuple[Key, Request]] = {}
@@ -78,16 +79,17 @@ class Search(Generic[Key]):
         slot, beams = self._free.pop(), self._beams
         self._running[slot] = key, request
         self._new.append(slot)
-        _, limit, prefix, phrases, seed = request
+        _, _, limit, prefix, phrases, seed, _ = request
         self._given[slot] = width, limit, len(prefix), len(phrases)
         if prefix:
             beams.prefixes[slot, : len(prefix)] = prefix
         if phrases:
-            ids, offsets = Packed.of(phrases)
+            ids, offsets, _ = Packed.of(phrases)
             beams.phrases[slot, : len(ids)] = ids
             beams.phrase_offsets[slot, : len(offsets)] = offsets
         if self._config.sampling:
-            self._uniforms[slot, : limit + 1] = np.random.default_rng(seed).random(limit + 1)
+            uniforms = self._uniforms[slot, self._recalled(request) :]
+            uniforms[: limit + 1] = np.random.default_rng(seed).random(limit + 1)
         return True
 
     def step(self) -> list[tuple[Key, list[Hypothesis]]]:
@@ -109,21 +111,38 @@ class Search(Generic[Key]):
 
     def _admit(self) -> None:
         """Encode some of the new sources: all at once could take more memory than the cache."""
-        slots, sources, room = [], [], _ADMITTED_PER_SLOT * len(self._beams.slots)
+        chosen, requests, room = [], [], _ADMITTED_PER_SLOT * len(self._beams.slots)
         while self._new and room > 0:
-            slots.append(slot := self._new.pop())
-            sources.append(self._running[slot][1].source)
-            room -= len(sources[-1])
-        packed = Packed.of(sources)
-        entries = open_slots(self._beams, np.array(slots, np.int32), packed, self._grammar.start_id)
-        self._model.admit(packed, entries)
+            chosen.append(slot := self._new.pop())
+            requests.append(self._running[slot][1])
+            room -= len(requests[-1].source)
+        slots, sources = np.array(chosen, np.int32), Packed.of([each.source for each in requests])
+        openings = [[*self._model.lead_in, *each.opening] for each in requests]
+        entries = open_slots(self._beams, slots, sources, Packed.of(openings))
+        if features := [each.features for each in requests if each.features is not None]:
+            sources = sources._replace(features=np.concatenate(features))
+        self._model.admit(sources, entries)
+        if max(map(len, openings)) > 1:
+            self._recall(slots, sources, Packed.of([opening[:-1] for opening in openings]))
+
+    def _recall(self, slots: Ints, sources: Packed, earlier: Packed) -> None:
+        rows = slots.repeat(earlier.lengths)  # A slot's first hypothesis has the slot's number.
+        self._model.recall(
+            earlier.ids,
+            Lookup(self._beams.ancestors, rows, earlier.positions + 1),
+            Lookup(self._beams.sources, rows, sources.lengths.repeat(earlier.lengths)),
+        )
 
     def _needs(self, request: Request) -> tuple[int, int]:
         """The request's beam width, and the most cache entries that it can come to hold."""
         width = self._config.width
         if request.phrases:
             width += min(sum(map(len, request.phrases)), _PHRASE_WIDTH)
-        return width, len(request.source) + width * (request.limit + 1) + PAGE
+        given = len(request.source) + self._recalled(request)
+        return width, given + width * (request.limit + 1) + PAGE
+
+    def _recalled(self, request: Request) -> int:
+        return len(self._model.lead_in) + len(request.opening) - 1
 
     def _release(self, slots: Ints) -> list[tuple[Key, list[Hypothesis]]]:
         beams, results = self._beams, []

@@ -22,6 +22,7 @@ SLOT = np.dtype(
         ("finished", "i4"),
         ("width", "i4"),  # The most of either kind.
         ("position", "i4"),  # Tokens that each live hypothesis has.
+        ("recalled", "i4"),  # Tokens of the opening before its last.
         ("limit", "i4"),
         ("repeats", "i4"),  # Copies of a phrase in a row that count as a loop.
         ("source_length", "i4"),
@@ -60,8 +61,8 @@ class Beams(NamedTuple):
     phrases: Ints  # [S, L] laid end to end
     phrase_offsets: Ints  # [S, MAX_PHRASES + 1]
     hypotheses: NDArray[Any]  # [R] of HYPOTHESIS
-    tokens: Ints  # [R, L] decoder inputs: the start token, then the translation
-    ancestors: Ints  # [R, L] the cache entry of each of those
+    tokens: Ints  # [R, L] decoder inputs: the last of the opening, then the translation
+    ancestors: Ints  # [R, L] the cache entries of the recalled tokens, then of those
     finished: NDArray[Any]  # [width, S] of FINISHED, best first
     finished_tokens: Ints  # [width, S, L]
     links: Ints  # [E / PAGE + 1] each page's successor in its list; the last heads the free list

@@ -61,7 +61,9 @@ class Pairs(NamedTuple):
     def _between(self, first: int, end: int) -> "Pairs":
         def cut(sentences: Packed) -> Packed:
             offsets = sentences.offsets[first : end + 1]
-            return Packed(sentences.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+            tokens = slice(offsets[0], offsets[-1])
+            features = None if sentences.features is None else sentences.features[tokens]
+            return Packed(sentences.ids[tokens], offsets - offsets[0], features)
 
         labels = cut(self.decoder_inputs._replace(ids=self.labels))
         return Pairs(cut(self.sources), cut(self.decoder_inputs), labels.ids)
@@ -75,7 +77,10 @@ class Pairs(NamedTuple):
             added = (len(filler) + np.arange(_FILLERS)) // _FILLERS
             lengths = np.tile(np.append(sentences.lengths, added), passes)
             ids = np.tile(np.append(sentences.ids, filler), passes)
-            return Packed(ids, np.append(0, lengths).cumsum(dtype=np.int32))
+            if (features := sentences.features) is not None:
+                blank = np.zeros((len(filler), features.shape[1]), features.dtype)
+                features = np.concatenate([features, blank] * passes)
+            return Packed(ids, np.append(0, lengths).cumsum(dtype=np.int32), features)
 
         inputs = extend(self.decoder_inputs)
         labels = np.full(len(inputs.ids) // passes, IGNORED, np.int32)

@@ -23,9 +23,7 @@ _ROWS = {"cpu": 288, "cuda": 4096}
 
 
 class Engine:
-    def __init__(
-        self, checkpoints: Sequence[Checkpoint], config: TranslationConfig, start_id: int
-    ) -> None:
+    def __init__(self, checkpoints: Sequence[Checkpoint], config: TranslationConfig) -> None:
         first, self._config = checkpoints[0], config
         if len({_vocabulary(checkpoint) for checkpoint in checkpoints}) > 1:
             raise NmtkitError("The models of an ensemble must have the same tokenizers.")
@@ -34,7 +32,7 @@ class Engine:
         self.models = [checkpoint.model(self.backend.kernels()) for checkpoint in checkpoints]
         target = first.tokenizers.target
         self._grammar = Grammar.of(
-            spellings(target, config), first.config.target_vocab_size, start_id, target.end_id
+            spellings(target, config), first.config.target_vocab_size, target.end_id
         )
         kind = self.backend.device.partition(":")[0]
         entry_size = sum(shape.entry_size for shape in shapes)

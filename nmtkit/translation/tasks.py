@@ -27,6 +27,7 @@ class Setting(NamedTuple):
     config: TranslationConfig
     tokenizers: Tokenizers
     prompt: list[int]
+    start_id: int
     aligner: Aligner | None  # If the model has attention.
     word_writer: WordWriter | None  # If it is word-level.
     target_is_spaced: bool
@@ -76,10 +77,12 @@ class SentenceTask:
         return True
 
     def _request(self, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]) -> Request:
-        config, tokenizers, prompt, *_ = self._setting
+        config, tokenizers, prompt, start_id, *_ = self._setting
         limit = int(config.max_len_a * len(sentence.ids)) + config.max_len_b
         limit = min(max(limit, config.min_len, len(prefix), 1), _LONGEST)
-        return Request([*prompt, *sentence.ids, tokenizers.source.end_id], limit, prefix, (), seed)
+        return Request(
+            [*prompt, *sentence.ids, tokenizers.source.end_id], [start_id], limit, prefix, (), seed
+        )
 
     def _accept(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[str]:
         """Make translations of the hypotheses, and return their texts as the model wrote them."""

@@ -58,7 +58,7 @@ class Translator:
         checkpoint = self.checkpoints[0]
         self.direction = checkpoint.direction(*languages)
         self._refuse_what_the_model_lacks()
-        self.engine = Engine(self.checkpoints, config, checkpoint.start(self.direction))
+        self.engine = Engine(self.checkpoints, config)
         self._planner = Planner(checkpoint, self.direction, self.glossary)
         members = zip(self.checkpoints, self.engine.models, strict=True)
         watched, weights = max(members, key=lambda member: member[0].config.attends)
@@ -71,7 +71,9 @@ class Translator:
         by_word = tokenizers.target.word_level
         writer = WordWriter(tokenizers, aligner, config, self.dictionary) if by_word else None
         spaced = not is_unspaced(self.direction.target)
-        self._setting = Setting(config, tokenizers, teacher.prompt, aligner, writer, spaced)
+        self._setting = Setting(
+            config, tokenizers, teacher.prompt, teacher.start_id, aligner, writer, spaced
+        )
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """The best translation of each line."""

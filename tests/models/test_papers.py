@@ -13,12 +13,14 @@ from nmtkit.config.recurrent import PRESETS, RecurrentConfig
 from nmtkit.kernels.interface import Lookup, Packed
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.kernels.reference import TorchKernels
+from nmtkit.models.pictures import with_pictures
 from nmtkit.models.recurrent import Recurrent
 from nmtkit.models.weights import Weights
 
 WIDTH, EMBEDDING, VOCABULARY = 6, 4, 11
 SOURCE = np.random.default_rng(0).integers(VOCABULARY, size=27).tolist()
 INPUTS = np.random.default_rng(1).integers(VOCABULARY, size=30).tolist()
+END, GRIDS = 2, np.random.default_rng(3).integers(-30, 30, (3, 4, 5), np.int8)
 
 
 def sigmoid(x):
@@ -82,6 +84,12 @@ class Paper:
             tops.insert(0, states[-1][0])
         return states, tops
 
+    def see(self, cells):
+        """What stands for a picture: its cells, with the last ids, and then the end token."""
+        rows = np.vstack([cells / 32, np.zeros(5)]) @ self.w["picture.weight"].T
+        ids = [*range(VOCABULARY - len(cells), VOCABULARY), END]
+        return rows + self.w["picture.bias"] + self.embed(ids)
+
     def additive(self, query, key):
         [hidden] = self.affine("attention.queries", query) + self.affine("attention.keys", key)
         return self.w["attention.score"] @ np.tanh(hidden)
@@ -89,6 +97,8 @@ class Paper:
     def check(self, outputs, attention=None):
         """The model gets the sentence among others, which must not matter."""
         sides = Packed.of([[1, 2], SOURCE, [3] * 40]), Packed.of([[4] * 35, INPUTS, [5]])
+        if self.model.config.picture_cells:
+            sides = with_pictures(self.model.config, Packed.of([[END]] * 3), GRIDS), sides[1]
         expected = [np.log(softmax(self.w["encoder.embedding"] @ output)) for output in outputs]
         found = self.model.head.log_probs(self.model.teacher_force(*sides))[35:-1]
         np.testing.assert_allclose(found, expected, atol=2e-4)
@@ -156,6 +166,30 @@ def test_luong_attends_from_the_current_state(score, window, feeding):
         outputs.append(np.tanh(paper.affine("readout", a_t @ h_bar, h_t))[0])  # Equation 5.
         attention.append(a_t)
     paper.check(outputs[1:], attention)
+
+
+def test_vinyals_shows_the_pooled_picture_only_once():
+    paper, outputs = Paper("show-tell", picture_width=5, picture_cells=1), []
+    pooled, states = GRIDS[1].mean(axis=0), [(np.zeros(WIDTH), np.zeros(WIDTH))]
+    for x in paper.see(np.rint(8 * pooled / np.sqrt(np.mean(pooled**2)))[None]):
+        states = paper.lstms("encoder.{}.first", states, x)
+    for token in INPUTS:
+        states = paper.lstms("decoder.{}", states, paper.embed(token))
+        outputs.append(paper.affine("readout", states[-1][0])[0])
+    paper.check(outputs)
+
+
+def test_xu_starts_from_the_mean_cell_and_attends_to_the_grid():
+    paper, outputs, attention = Paper("show-attend-tell", picture_width=5, picture_cells=4), [], []
+    a = paper.see(GRIDS[1])
+    h, c = (np.tanh(paper.affine(f"bridge.{part}", a.mean(axis=0))[0]) for part in (0, 1))
+    for y in map(paper.embed, INPUTS):
+        alpha = softmax(np.array([paper.additive(h, a_i) for a_i in a]))
+        z = alpha @ a
+        [(h, c)] = paper.lstms("decoder.{}", [(h, c)], np.append(y, z))
+        outputs.append(paper.affine("readout", h, y, z).max(axis=0))
+        attention.append(alpha)
+    paper.check(outputs, attention)
 
 
 def test_gates_and_windows_on_numbers_that_can_be_checked_on_paper():

@@ -5,7 +5,7 @@ import pytest
 from nmtkit.search.grammar import END, START, UNREACHABLE, Grammar
 
 BYTES = [bytes([byte]) for byte in range(256)]
-GRAMMAR = Grammar.of([*BYTES, b" word", b"a\nb", None], 261, 259, 259)
+GRAMMAR = Grammar.of([*BYTES, b" word", b"a\nb", None], 261, 259)
 
 
 def accepts(tokens):

@@ -27,7 +27,7 @@ def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, 
     steps = [stepping(each.model(kernels()), capacity.entries) for each in checkpoints]
     size = checkpoints[0].config.target_vocab_size
     spellings = [b" word" if token in WORDS else None for token in range(size)]
-    grammar = Grammar.of(spellings, size, END, END)
+    grammar = Grammar.of(spellings, size, END)
     running = Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity)
     waiting, results = list(enumerate(requests)), {}
     while waiting or running.running:
@@ -40,7 +40,7 @@ def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, 
 def requests(count, limit=7, **fields):
     random = np.random.default_rng(count)
     sources = [random.integers(3, 200, random.integers(1, 30)).tolist() for _ in range(count)]
-    return [Request([*source, END], limit, **fields) for source in sources]
+    return [Request([*source, END], [END], limit, **fields) for source in sources]
 
 
 def next_log_probs(models, source, tokens):
@@ -121,7 +121,7 @@ def test_no_ngram_repeats(make_checkpoint):
 def test_a_loop_is_stopped_unless_the_source_has_one(make_checkpoint):
     stuck = make_checkpoint(output_bias=True)
     stuck.weights["output.bias"][[20, END]] = 30, 15
-    asked = [Request([5, 6, 7, END], 40), Request([5] * 20 + [END], 25)]
+    asked = [Request([5, 6, 7, END], [END], 40), Request([5] * 20 + [END], [END], 25)]
     [plain], [repetitive] = search([stuck], asked, raw=False, beam=1)
     assert (plain.tokens, plain.looped) == ([20] * 9, True)
     assert (repetitive.tokens, repetitive.looped) == ([20] * 25, False)
@@ -138,7 +138,7 @@ def test_samples_follow_the_distribution(make_checkpoint, options):
     before = (expected[order].cumsum() - expected[order]) / expected.sum()
     expected[order[options.get("sampling_topk", len(order)) :]] = 0
     expected[order[before >= options.get("sampling_topp", 1)]] = 0
-    asked = [Request([5, END], 1, seed=[number]) for number in range(draws)]
+    asked = [Request([5, END], [END], 1, seed=[number]) for number in range(draws)]
     found = search([checkpoint], asked, slots=500, sampling=True, **options)
     counts = Counter(best.tokens[0] for [best] in found)
     for token, share in zip(WORDS, expected / expected.sum(), strict=True):

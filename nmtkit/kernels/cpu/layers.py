@@ -10,9 +10,11 @@ from nmtkit.kernels.cpu.attention import Halves
 from nmtkit.kernels.cpu.dot import PANEL
 from nmtkit.kernels.cpu.simd import LANES
 from nmtkit.kernels.interface import (
+    FEATURE_STEP,
     AttentionSpec,
     Choices,
     EmbeddingSpec,
+    Features,
     Floats,
     Ints,
     LinearSpec,
@@ -177,6 +179,9 @@ class Int8Kernels:
         from nmtkit.kernels.recurrent.arrays import Int8Recurrence
 
         return Int8Recurrence()
+
+    def features(self, rows: Features) -> Floats:
+        return rows * np.float32(FEATURE_STEP)
 
     def split(self, x: Floats, width: int) -> tuple[Floats, Floats]:
         return x[:, :width], x[:, width:]

@@ -21,8 +21,10 @@ from nmtkit.kernels.fused.storage import (
     multiply,
 )
 from nmtkit.kernels.interface import (
+    FEATURE_STEP,
     AttentionSpec,
     EmbeddingSpec,
+    Features,
     Floats,
     Ints,
     LinearSpec,
@@ -54,6 +56,10 @@ class Hidden:
     @cached_property
     def gradient(self) -> Matrix:
         return as_array(torch.empty_like(as_tensor(self.values)))
+
+
+class Constant(Hidden):
+    """An input that takes no gradient."""
 
 
 class Part(NamedTuple):
@@ -98,7 +104,7 @@ class FusedKernels:
 
     @staticmethod
     def covers(config: ModelConfig) -> bool:
-        if config.target_vocab_size < LANES:
+        if config.target_vocab_size < LANES or (config.picture_width or 0) % LANES:
             return False
         if isinstance(config, RecurrentConfig):
             return all(width % (4 * LANES) == 0 for width in config.widths)
@@ -134,6 +140,9 @@ class FusedKernels:
         from nmtkit.kernels.recurrent.taped import TapedRecurrence
 
         return TapedRecurrence(self)
+
+    def features(self, rows: Features) -> Constant:
+        return Constant(as_array(torch.from_numpy(rows).to(self.dtype).mul_(FEATURE_STEP)))
 
     def split(self, x: Hidden, width: int) -> tuple[Part, Part]:
         return Part(x, slice(width)), Part(x, slice(width, None))
@@ -235,7 +244,8 @@ class FusedLinear:
 
         def backward() -> None:
             rows.add(multiply(y.gradient.T, x.values), self.weight.gradient)
-            x.gradient = multiply(y.gradient, self.weight.working)
+            if not isinstance(x, Constant):
+                x.gradient = multiply(y.gradient, self.weight.working)
 
         self.kernels.tape.append(backward)
         return y

@@ -11,6 +11,7 @@ from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Parameter
 from nmtkit.models.families import build_model
+from nmtkit.models.pictures import with_pictures
 from nmtkit.models.weights import Weights
 
 VOCABULARY = 53  # Not a whole number of vectors.
@@ -26,6 +27,7 @@ SIZES = {
 # Lengths on both sides of a vector's 16 lanes; the targets fill more than one span of logits.
 SOURCE_LENGTHS = [1, 16, 17, 3, 70, 5]
 TARGET_LENGTHS = [33, 1, 15, 16, 2, 200]
+PICTURE = {"picture_width": 64, "picture_cells": 4}
 
 
 class Replaying(AutogradKernels):
@@ -61,6 +63,9 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         Packed.of([random.integers(VOCABULARY, size=n) for n in lengths] * objective.passes)
         for lengths in (SOURCE_LENGTHS, TARGET_LENGTHS)
     )
+    if config.picture_cells:
+        grids = random.integers(-30, 30, (len(sources.lengths), 4, 64), np.int8)
+        sources = with_pictures(config, sources, grids)
     labels = random.integers(IGNORED, VOCABULARY, sum(TARGET_LENGTHS), dtype=np.int32)
     kernels = backend(parameters)
     model = build_model(config, weights, kernels)
@@ -85,6 +90,8 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         (Objective(), 0.1, {"arch": "luong", "attention_score": "dot"}),
         (Objective(), 0.1, {"arch": "luong", "attention_window": "local-m"}),
         (Objective(), 0.1, {"arch": "luong", "attention_window": "local-p"}),
+        (Objective(0.1, 2.0), 0.2, {"heads": 2, **PICTURE}),
+        (Objective(0.1), 0.2, {"arch": "show-attend-tell", **PICTURE}),
     ],
 )
 def test_loss_and_gradients_equal_the_reference(dtype, tolerance, objective, dropout, settings):
