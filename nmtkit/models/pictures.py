@@ -1,0 +1,54 @@
+"""A picture in the source: its cells are tokens with features, and open the prompt.
+
+A caption's sentence is empty. A picture's grid is [cells, features], row by row.
+"""
+
+import numpy as np
+
+from nmtkit.config.model import EncoderDecoder
+from nmtkit.kernels.interface import Array, Embedding, Features, Floats, Kernels, LinearSpec, Packed
+from nmtkit.models.weights import Weights
+
+# The root mean square of a picture's features, in steps of int8. Peaks reach about 15 times that.
+_USUAL_FEATURE = 8
+
+
+def as_features(grids: Floats) -> Features:
+    """Each picture at the one scale that models expect, whatever network it came from."""
+    sizes = np.sqrt(np.square(grids).mean(axis=(1, 2), keepdims=True))
+    return np.rint(grids * (_USUAL_FEATURE / (sizes + 1e-20))).clip(-127, 127).astype(np.int8)
+
+
+def with_pictures(config: EncoderDecoder, sources: Packed, grids: Features) -> Packed:
+    """Each source with the features of its grid. The cells' ids are there already."""
+    if config.pool_picture:
+        grids = as_features(grids.sum(axis=1, keepdims=True, dtype=np.int32).astype(np.float32))
+    features = np.zeros((len(sources.ids), grids.shape[2]), np.int8)
+    features[sources.positions < grids.shape[1]] = grids.reshape(-1, grids.shape[2])
+    return sources._replace(features=features)
+
+
+class SourceEmbedding:
+    """A cell's own embedding says where it lies, and a projection adds what it shows."""
+
+    def __init__(
+        self,
+        config: EncoderDecoder,
+        weights: Weights,
+        kernels: Kernels,
+        embed: Embedding,
+        width: int,
+    ) -> None:
+        self.kernels, self.embed, self.project = kernels, embed, None
+        self._inputs = inputs = config.picture_width or 0
+        if inputs:
+            weight = weights.take("picture.weight", width, inputs, deviation=inputs**-0.5)
+            self.project = kernels.linear(LinearSpec(weight, weights.take("picture.bias", width)))
+
+    def __call__(self, sources: Packed) -> Array:
+        x = self.embed(sources.ids, sources.positions)
+        if not self.project:
+            return x
+        if (features := sources.features) is None:  # Words are aligned beside a blank picture.
+            features = np.zeros((len(sources.ids), self._inputs), np.int8)
+        return self.project(self.kernels.features(features), residual=x)
