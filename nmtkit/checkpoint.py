@@ -15,9 +15,9 @@ from nmtkit.models.families import Model, build_model
 from nmtkit.models.storage import WeightType, read_weights, write_weights
 from nmtkit.models.weights import Weights
 from nmtkit.text.languages import Direction, choose_direction, tagged_direction
-from nmtkit.text.tokenizer import Tokenizers
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -32,16 +32,23 @@ class Checkpoint:
     max_source_length: int  # In tokens; a longer sentence is translated in parts.
     # In place of directions, if it translates between any two of these: each language's tag.
     languages: dict[str, str] = field(default_factory=dict)
+    # Tokens that no text becomes. On each side, their ids follow those of the tokenizer.
+    tags: tuple[str, ...] = ()
+    context: int = 0  # How many earlier sentences it was trained to read.
 
     def __post_init__(self) -> None:
         # The tuned kernels do not check indices.
-        source, target = self.tokenizers
+        source, target = (tokenizer.size + len(self.tags) for tokenizer in self.tokenizers)
         rows = self.config.source_vocab_size, self.config.target_vocab_size
-        if source.size > rows[0] or target.size > rows[1] or not 0 <= self.start_id < rows[1]:
+        if source > rows[0] or target > rows[1] or not 0 <= self.start_id < rows[1]:
             raise ValueError("the tokenizers do not fit the weights")
 
     def model(self, kernels: Kernels) -> Model:
         return build_model(self.config, Weights(self.weights), kernels)
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.languages or dict.fromkeys(each.target for each in self.directions))
 
     def direction(self, source: str | None = None, target: str | None = None) -> Direction:
         """The one direction that fits the languages given."""
@@ -51,12 +58,17 @@ class Checkpoint:
 
     def prompt(self, direction: Direction) -> list[int]:
         """What the encoder reads before a sentence."""
-        return self.tokenizers.source.encode_prompt(direction.prompt)
+        return self._encode(direction.prompt, self.tokenizers.source)
 
     def start(self, direction: Direction) -> int:
         """The decoder's first input."""
-        tag = self.tokenizers.target.encode_prompt(direction.start)
+        tag = self._encode(direction.start, self.tokenizers.target)
         return tag[0] if tag else self.start_id
+
+    def _encode(self, prompt: str, tokenizer: Tokenizer) -> list[int]:
+        if prompt in self.tags:
+            return [tokenizer.size + self.tags.index(prompt)]
+        return tokenizer.encode_prompt(prompt)
 
     def save(self, folder: Path, weights: WeightType = "float32") -> None:
         """Write into a new folder, which the caller moves into place."""
@@ -70,6 +82,8 @@ class Checkpoint:
             "tokenizers": self.tokenizers.save(folder),
             "directions": [direction._asdict() for direction in self.directions],
             "languages": self.languages,
+            "tags": self.tags,
+            "context": self.context,
             "start_id": self.start_id,
             "max_source_length": self.max_source_length,
         }
@@ -95,6 +109,8 @@ class Checkpoint:
                 description["start_id"],
                 description["max_source_length"],
                 description.get("languages", {}),
+                tuple(description.get("tags", ())),
+                description.get("context", 0),
             )
         except (FileNotFoundError, KeyError, TypeError, ValueError, SafetensorError) as error:
             raise NmtkitError(

@@ -144,14 +144,26 @@ def untrained_model(make_checkpoint, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained_model(nmtkit, data_folder, tmp_path_factory):
+def train_small(nmtkit):
+    """Train a small Transformer on a data folder, for a few seconds."""
+
+    def train(data, folder, *options, updates=400, **keywords):
+        return nmtkit(
+            *("train", data, "--save-dir", folder, "--arch", "transformer-tiny"),
+            *("--encoder-layers", 2, "--decoder-layers", 2, "--width", 64, "--heads", 4),
+            *("--feed-forward-width", 128, "--max-tokens", 512, "--max-update", updates),
+            *("--threads", 1, *options),
+            **keywords,
+        )
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def trained_model(train_small, data_folder, tmp_path_factory):
     """The run folder of a small model that has had a few seconds of `train`."""
     folder = tmp_path_factory.mktemp("trained") / "checkpoints"
-    nmtkit(
-        *("train", data_folder, "--save-dir", folder, "--arch", "transformer-tiny"),
-        *("--encoder-layers", 2, "--decoder-layers", 2, "--width", 64, "--heads", 4),
-        *("--feed-forward-width", 128, "--max-tokens", 512, "--max-update", 400, "--threads", 1),
-    )
+    train_small(data_folder, folder)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Flags derived from settings classes, and flags that several commands share."""
 
 import functools
+import gc
 from collections.abc import Callable
 from dataclasses import MISSING
 from pathlib import Path
@@ -47,6 +48,12 @@ def flag(option: Option) -> Callable[[Command], Command]:
     else:
         names[-1] += f"/--no-{option.flag[2:]}"
     return click.option(*names, **details)
+
+
+def collect_garbage_seldom() -> None:
+    """Walking numba's many objects would take a fifth of a short run, at its start and its end."""
+    gc.set_threshold(100_000)
+    click.get_current_context().call_on_close(gc.freeze)
 
 
 encoding = click.option(

@@ -61,8 +61,9 @@ def preprocess(
     click.echo(f"Wrote {destdir}, with a vocabulary of {report['vocab_size']:,}:", err=True)
     for name, split in report["splits"].items():
         click.echo(f"  {name:5} {split_line(split)}", err=True)
-    for corpus in report["corpora"] if len(trainpref) > 1 else ():
-        line = "  {share:5.1%} of training will be {name}, at weight {weight:g}"
+    for corpus in report["corpora"] if report["corpora"][1:] else ():
+        pair = " {source_lang}-{target_lang}" if job["corpus"].pairs else ""
+        line = "  {share:5.1%} of training will be {name}" + pair + ", at weight {weight:g}"
         click.echo(line.format_map(corpus), err=True)
     if as_json:
         click.echo(json.dumps(report, indent=2))

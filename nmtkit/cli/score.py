@@ -1,6 +1,5 @@
 """`nmtkit score`."""
 
-import gc
 import logging
 import os
 import stat
@@ -61,7 +60,14 @@ system_names = click.option(
 @click.option("-o", "--output", type=options.PATH, help="Write to this, not stdout.")
 @click.option("--source", type=options.PATH, help="The text that was translated.")
 @system_names
-@click.option("--docs", type=options.PATH, help="Each line's document: scores by document.")
+@click.option(
+    "--docs",
+    type=options.PATH,
+    help="Each line's document: scores by document, or a model's context.",
+)
+@click.option(
+    "--contrastive", type=options.PATH, help="JSON of right and wrong translations for -m to rank."
+)
 @click.option(
     "--metrics",
     metavar="NAMES",
@@ -85,6 +91,7 @@ def score(
     source: Path | None,
     names: tuple[str, ...],
     docs: Path | None,
+    contrastive: Path | None,
     metrics: list[str],
     for_programs: bool,
     plot: Path | None,
@@ -105,10 +112,20 @@ def score(
     from nmtkit.files import refuse_overwriting
 
     translations = [hypotheses, *systems] if hypotheses or not systems else [*systems]
-    refuse_overwriting([*translations, *references, source, docs], [output, plot, html])
+    refuse_overwriting(
+        [*translations, *references, source, docs, contrastive], [output, plot, html]
+    )
     if systems and not {"-", "/dev/stdin"} & set(map(str, [*translations, source, *references])):
         _mind_unread_input(systems)
-    if references:
+    if contrastive:
+        _check_flags_for_a_model(config, len(translations))
+        unused = {"systems", "references", "hypotheses", "source", "docs", "nbest"}
+        _refuse(unused, "does not go with --contrastive")
+        options.collect_garbage_seldom()
+        from nmtkit.reports.scores.contrastive import report_contrasts
+
+        report_contrasts(model, contrastive, output, config, encoding, for_programs)
+    elif references:
         _check_flags_for_references(plot)
         from nmtkit.reports.scores.inputs import TestFiles
         from nmtkit.reports.scores.report import Outputs, report_scores
@@ -121,11 +138,12 @@ def score(
         )
     elif source:
         _check_flags_for_a_model(config, len(translations))
-        gc.set_threshold(100_000)  # As in `translate`: numba makes very many objects.
-        click.get_current_context().call_on_close(gc.freeze)
+        options.collect_garbage_seldom()
         from nmtkit.reports.scores.model import report_model_scores
 
-        report_model_scores(model, source, translations[0], output, config, encoding, for_programs)
+        report_model_scores(
+            model, source, translations[0], docs, output, config, encoding, for_programs
+        )
     else:
         raise click.UsageError("Give -r with a reference, or -m and --source to score by a model.")
 
@@ -138,10 +156,10 @@ def _check_flags_for_references(plot: Path | None) -> None:
 
 
 def _check_flags_for_a_model(config: ForcedConfig, systems: int) -> None:
-    comparing = {"names", "docs", "metrics", "plot", "html"}
+    comparing = {"names", "metrics", "plot", "html"}
     _refuse(comparing | _only_in(AnalysisConfig, ForcedConfig), "needs a reference, from -r")
     if config.nbest:
-        _refuse({"for_programs"}, "does not go with --nbest")
+        _refuse({"for_programs", "docs"}, "does not go with --nbest")
     else:
         _refuse({"feature", "rerank", "lenpen", "best"}, "needs --nbest")
     if systems > 1:

@@ -1,6 +1,6 @@
 """`nmtkit translate`."""
 
-import gc
+import logging
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -34,6 +34,7 @@ from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConf
     help="Look up in DICT the source words that replace a word-level model's unknown tokens.",
 )
 @click.option("--prefix-file", type=options.PATH, help="Text that each translation begins with.")
+@click.option("--docs", type=options.PATH, help="Each line's document, for a model with context.")
 @click.option("--report", type=options.PATH, help="List suspect lines in this TSV file.")
 @options.settings("config", TranslationConfig)
 @options.settings("layout", FormatConfig)
@@ -48,6 +49,7 @@ def translate(
     glossary: Path | None,
     replace_unk: str | None,
     prefix_file: Path | None,
+    docs: Path | None,
     report: Path | None,
     config: TranslationConfig,
     layout: FormatConfig,
@@ -63,28 +65,29 @@ def translate(
     if data and (path or data.is_file()):
         raise click.UsageError("DATA is a folder from `nmtkit preprocess`. Give text to -i.")
 
-    # Walking numba's many objects would take a fifth of a short run, here and again at exit.
-    gc.set_threshold(100_000)
-    click.get_current_context().call_on_close(gc.freeze)
-
+    options.collect_garbage_seldom()
     from nmtkit.files import refuse_overwriting
     from nmtkit.reports.progress import progress
     from nmtkit.text.dictionary import Dictionary
     from nmtkit.text.glossary import Glossary
     from nmtkit.translation.jobs import Job
     from nmtkit.translation.ranks import Ranks
-    from nmtkit.translation.source import Source, split_text
+    from nmtkit.translation.source import Source, corpus_with
     from nmtkit.translation.translator import Translator
 
     if data:
-        path, encoding = split_text(data, gen_subset), "utf-8"
+        corpus = corpus_with(gen_subset, data, config.source_lang, config.target_lang)
+        texts, encoding = corpus.splits[gen_subset].text_paths, "utf-8"
+        path, docs = texts["source"], docs or texts.get("documents")
     dictionary = Path(replace_unk) if replace_unk else None
-    refuse_overwriting([path, glossary, dictionary, prefix_file], [output, report])
+    refuse_overwriting([path, glossary, dictionary, prefix_file, docs], [output, report])
     ranks = Ranks.from_environment()
     terms = Glossary.from_file(glossary, encoding) if glossary else None
     words = Dictionary.from_file(dictionary, encoding) if dictionary else None
     config = ranks.share_machine(config)
     translator = Translator(models, glossary=terms, replace_unk=words, **asdict(config))
+    if docs and not (data or translator.router.context or config.context == 0):
+        logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 
     def show(total: int | None, done: int) -> Any:
         # A bar would be drawn through the translations on a terminal.
@@ -92,5 +95,6 @@ def translate(
             return nullcontext(lambda _: None)
         return progress("Translating", total, done=done)
 
-    source = Source(path, prefix_file, encoding, layout, config.max_line_bytes)
+    beside = {name: each for name, each in [("prefixes", prefix_file), ("documents", docs)] if each}
+    source = Source(path, beside, encoding, layout, config.max_line_bytes, translator.arranged)
     Job(translator, source, output, report, shard, ranks, show).run()

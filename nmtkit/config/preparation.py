@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal, NamedTuple, Self
 
 from nmtkit.config.model import MAX_POSITIONS
@@ -13,7 +14,10 @@ from nmtkit.errors import NmtkitError
 MAX_SUBWORDS = 256
 MAX_CHARACTERS = 1024
 MAX_HOLDOUT = 1000
+MAX_CONTEXT = 3
 MAX_WEIGHT_RATIO = 1e6
+
+Languages = tuple[str, str]  # Source and target.
 
 
 class TrainingText(NamedTuple):
@@ -52,8 +56,21 @@ class VocabularyConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusConfig(Settings):
-    source_lang: str = option(help="Source language, as in the files' names.", short="-s")
-    target_lang: str = option(help="Target language, as in the files' names.", short="-t")
+    source_lang: str | None = option(
+        None, help="Source language, as in the files' names.", short="-s"
+    )
+    target_lang: str | None = option(
+        None, help="Target language, as in the files' names.", short="-t"
+    )
+    pairs: str | None = option(
+        None, help="In place of -s and -t, several pairs for one model: en-de,de-en,en-fr."
+    )
+    context: int = option(
+        0,
+        help="Earlier sentences for the model to read. PREFIX.docs names each line's document.",
+        minimum=0,
+        maximum=MAX_CONTEXT,
+    )
     validpref: str | None = option(None, help="Validation text.  [default: held out from training]")
     testpref: str | None = option(None, help="Test text.")
     holdout: int | None = option(
@@ -83,12 +100,29 @@ class CorpusConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for language in self.languages:
+        for language in chain.from_iterable(self.language_pairs):
             if not re.fullmatch(r"\w[\w.-]*", language):
                 raise NmtkitError(f"{language!r} is not a language code, such as en or pt-BR.")
         if self.holdout and self.validpref:
             raise NmtkitError("Give --validpref or --holdout, not both.")
+        if self.language_pairs[1:] and (self.truecase or self.tokenizer != "none"):
+            raise NmtkitError("--tokenizer and --truecase have rules for one language pair only.")
 
     @property
-    def languages(self) -> tuple[str, str]:
-        return self.source_lang, self.target_lang
+    def language_pairs(self) -> list[Languages]:
+        source, target = self.source_lang, self.target_lang
+        if self.pairs is None and source is not None and target is not None:
+            return [(source, target)]
+        if not self.pairs or source or target:
+            raise NmtkitError("Give both -s and -t, or --pairs in their place.")
+        return list(dict.fromkeys(map(_language_pair, re.split(r"\s*,\s*", self.pairs.strip()))))
+
+
+def _language_pair(text: str) -> Languages:
+    codes = text.split(":" if ":" in text else "-")
+    if len(codes) != 2:
+        raise NmtkitError(
+            f"{text!r} in --pairs is not a pair such as en-de. If a code has a hyphen, write "
+            "en:pt-BR."
+        )
+    return codes[0], codes[1]

@@ -28,6 +28,8 @@ RISING_EPOCHS = 8
 # Agreement doubles the cost of a batch, so it waits until new passes over the data teach little.
 AGREEMENT = 4.0
 AGREEMENT_EPOCHS = 10
+SAMPLING_TEMPERATURE = 2.0
+DENOISING = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +67,20 @@ class RecipeConfig(Settings):
         minimum=0,
         maximum=1,
     )
-    precision: Literal["auto", "bf16", "fp32"] = option(
-        "auto", help="Type of matrix products; auto takes bf16 where it is fast."
+    sampling_temperature: float = option(
+        SAMPLING_TEMPERATURE,
+        help="With several language pairs: 1 draws each by its size, and inf draws all equally.",
+        minimum=1,
+    )
+    denoising: float | None = option(
+        None,
+        help="Share of pairs that restore a damaged copy of their target, for zero-shot "
+        f"translation.  [default: {DENOISING} if there are pairs to translate so, else 0]",
+        minimum=0,
+        maximum=1,
+    )
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = option(
+        "auto", help="Type of matrix products; auto takes bf16 where it is fast. fp16 needs a GPU."
     )
 
     def peak_rate(self, model: ModelConfig, fine_tuning: bool) -> float:

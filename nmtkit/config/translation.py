@@ -34,6 +34,12 @@ class TranslationConfig(SearchConfig, ModelUse):
         minimum=1,
         maximum=MAX_BATCH_SIZE,
     )
+    pivot: str | None = option(
+        None, help="Translate through this language, with a model that reads and writes it."
+    )
+    context: int | None = option(
+        None, help="Earlier sentences to read.  [default: as the model was trained]", minimum=0
+    )
     max_line_bytes: int = option(MAX_LINE_BYTES, help="Refuse a longer line.", minimum=1)
     print_alignment: bool = option(False, help="Add links between words, in Pharaoh format.")
     unk: Literal["replace", "keep", "avoid"] = option(

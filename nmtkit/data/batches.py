@@ -9,13 +9,18 @@ a third of its weight gives a third of its pairs to each epoch, and so all of th
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nmtkit.data.manifest import Corpus
+from nmtkit.config.recipe import SAMPLING_TEMPERATURE
+from nmtkit.data.denoising import with_denoising
+from nmtkit.data.manifest import Corpus, Split
 from nmtkit.data.shards import Integers, TokenStream
+from nmtkit.data.windows import document_starts, window_starts
 
 POOL_PAIRS = 65_536
 STRIPES = 1024
@@ -35,9 +40,10 @@ class Batch(NamedTuple):
     source: TokenStream
     target: TokenStream
     indices: Integers
+    corpora: Integers  # The number of the corpus that each pair of the streams comes from.
 
     def swapped(self) -> "Batch":
-        return Batch(self.target, self.source, self.indices)
+        return self._replace(source=self.target, target=self.source)
 
     def parts(self, count: int) -> list["Batch"]:
         pieces = np.array_split(self.indices, min(count, len(self.indices)))
@@ -50,7 +56,7 @@ def cut(pairs: Batch, max_tokens: int, max_length: int, padded: bool = True) -> 
     If batches are `padded`, pairs are sorted by length and padding counts. Otherwise lengths stay
     mixed, which makes each batch a fairer sample.
     """
-    source, target, indices = pairs
+    source, target, indices, _ = pairs
     lengths = np.maximum(source.lengths[indices], target.lengths[indices])
     order = np.flatnonzero(lengths <= max_length)
     # The batch that ends with a given pair can start no earlier than `earliest`.
@@ -63,7 +69,7 @@ def cut(pairs: Batch, max_tokens: int, max_length: int, padded: bool = True) -> 
     batches, start = [], 0
     while start < len(order):
         stop = max(start + 1, int(np.searchsorted(earliest, start, "right")))
-        batches.append(Batch(source, target, indices[order[start:stop]]))
+        batches.append(pairs._replace(indices=indices[order[start:stop]]))
         start = stop
     return batches
 
@@ -76,10 +82,17 @@ class Batches:
         max_length: int,
         seed: int,
         padded: bool = True,
+        *,
+        temperature: float = 1.0,
+        denoising: float = 0.0,
     ) -> None:
-        self.corpora, self.seed, self.padded = corpora, seed, padded
+        self.corpora = tempered(corpora, temperature)
+        self.seed, self.padded, self.denoising = seed, padded, denoising
         self.max_tokens, self.max_length = max_tokens, max_length
-        self.pool_count = math.ceil(sum(pairs_in_epoch(corpora)) / POOL_PAIRS)
+        drawn = sum(_pairs_in_epoch(self.corpora))
+        self.pool_count = math.ceil(drawn / POOL_PAIRS)
+        # The temperature must not make a pass over the rarest language count as one over all.
+        self._epoch_worth = drawn / sum(_pairs_in_epoch(corpora))
         self._held: dict[tuple[int, int], list[Batch]] = {}
 
     def take(self, position: Position) -> tuple[Batch, Position, float]:
@@ -89,7 +102,7 @@ class Batches:
         while index >= len(batches := self.pool(epoch, pool)):
             (epoch, pool), index = divmod(epoch * self.pool_count + pool + 1, self.pool_count), 0
         epochs = epoch + (pool + (index + 1) / len(batches)) / self.pool_count
-        return batches[index], Position(epoch, pool, index + 1), epochs
+        return batches[index], Position(epoch, pool, index + 1), epochs * self._epoch_worth
 
     def pool(self, epoch: int, pool: int) -> list[Batch]:
         if (epoch, pool) not in self._held:
@@ -97,15 +110,15 @@ class Batches:
         return self._held[epoch, pool]
 
     def _draw(self, epoch: int, pool: int) -> list[Batch]:
-        sources, targets = [], []
+        random, excerpts = np.random.default_rng([self.seed, epoch, pool, 1]), []
         for corpus, share in zip(self.corpora, _shares(self.corpora), strict=True):
             train = corpus.splits["train"]
-            runs = self._runs(len(train), share, epoch, pool)
-            sources.append(train.source.excerpt(*runs))
-            targets.append(train.target.excerpt(*runs))
-        source, target = TokenStream.joined(sources), TokenStream.joined(targets)
-        random = np.random.default_rng([self.seed, epoch, pool, 1])
-        pairs = Batch(source, target, random.permutation(len(source)))
+            excerpts.append(_excerpt(train, *self._runs(len(train), share, epoch, pool), random))
+        source, target = map(TokenStream.joined, zip(*excerpts, strict=True))
+        if self.denoising:
+            source = with_denoising(source, target, self.denoising, random)
+        corpora = np.arange(len(excerpts)).repeat([len(own) for own, _ in excerpts])
+        pairs = Batch(source, target, random.permutation(len(source)), corpora)
         batches = cut(pairs, self.max_tokens, self.max_length, self.padded)
         return [batches[index] for index in random.permutation(len(batches))]
 
@@ -129,7 +142,39 @@ class Batches:
         return starts, stops
 
 
-def pairs_in_epoch(corpora: Sequence[Corpus]) -> list[float]:
+def _excerpt(
+    split: Split, starts: list[int], stops: list[int], random: np.random.Generator
+) -> tuple[TokenStream, TokenStream]:
+    source, target = split.source.excerpt(starts, stops), split.target.excerpt(starts, stops)
+    if not (split.documents and starts):
+        return source, target
+    places = np.concatenate(list(map(np.arange, starts, stops)))
+    opening = document_starts(places, split.documents.excerpt(starts, stops))
+    firsts = window_starts(opening, split.context, random)
+    return source.merged(firsts), target.merged(firsts)
+
+
+def tempered(corpora: Sequence[Corpus], temperature: float) -> Sequence[Corpus]:
+    """Reweighted, so that a language pair's share follows its size to the power 1 / temperature."""
+    sizes: Counter[tuple[str, str]] = Counter()
+    for corpus, pairs in zip(corpora, _pairs_in_epoch(corpora), strict=True):
+        sizes[corpus.languages] += math.ceil(pairs)
+    smallest, power = min(sizes.values()), 1 - 1 / temperature
+    return [
+        replace(corpus, weight=corpus.weight * (smallest / sizes[corpus.languages]) ** power)
+        for corpus in corpora
+    ]
+
+
+def training_shares(
+    corpora: Sequence[Corpus], temperature: float = SAMPLING_TEMPERATURE
+) -> list[float]:
+    """Each corpus's share of the pairs that are drawn."""
+    drawn = _pairs_in_epoch(tempered(corpora, temperature))
+    return [pairs / sum(drawn) for pairs in drawn]
+
+
+def _pairs_in_epoch(corpora: Sequence[Corpus]) -> list[float]:
     """How many pairs each corpus gives to an epoch."""
     sizes = (len(corpus.splits["train"]) for corpus in corpora)
     return [size * share for size, share in zip(sizes, _shares(corpora), strict=True)]

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from nmtkit.data.shards import Shard
+from nmtkit.data.shards import Numbers, Shard
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
 
 FORMAT = "nmtkit-data"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 
 
@@ -22,14 +22,17 @@ class Split:
     """Train, valid or test: named streams whose Nth entries belong together."""
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
-        self.streams = {
-            name: Shard(folder, stream) for name, stream in description["streams"].items()
-        }
+        streams = description["streams"]
+        self.streams = {name: Shard(folder, streams[name]) for name in Tokenizers._fields}
+        documents = streams.get("documents")
+        # Neighbours with one number followed each other in a document.
+        self.documents = Numbers(folder, documents) if documents else None
+        self.context: int = documents["context"] if documents else 0
         self.source = self.streams["source"]
         self.target = self.streams["target"]
         self.text_paths: dict[str, Path] = {
             name: folder / stream["files"]["text"]
-            for name, stream in description["streams"].items()
+            for name, stream in streams.items()
             if "text" in stream["files"]
         }
 
@@ -46,8 +49,12 @@ class Corpus:
     source_lang: str
     target_lang: str
     weight: float  # How often each of its pairs is drawn, against those of the other corpora.
-    splits: dict[str, Split]  # Has "train". The first corpus may have "valid" and "test".
+    splits: dict[str, Split]  # Has "train". A pair's first corpus may have "valid" and "test".
     name: str = ""  # Of the files that it was made from, if there are several corpora.
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,16 @@ class DataFolder:
     tokenizers: Tokenizers
     corpora: tuple[Corpus, ...]
     fingerprint: str  # Of all that training reads, so a new test set leaves it as it is.
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The distinct language pairs, in order."""
+        return list(dict.fromkeys(corpus.languages for corpus in self.corpora))
+
+    @property
+    def context(self) -> int:
+        """How many earlier sentences a model of this data reads."""
+        return self.corpora[0].splits["train"].context
 
     @classmethod
     def open(cls, path: Path) -> Self:

@@ -1,4 +1,4 @@
-"""Sentences of token ids on disk: one file of ids and one of offsets, both memory-mapped."""
+"""Memory-mapped streams: sentences as ids and offsets, or one number for each sentence."""
 
 import os
 import weakref
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nmtkit.errors import NmtkitError
 
-_OFFSET_TYPE = np.dtype("<i8")
+_OFFSET_TYPE = _NUMBER_TYPE = np.dtype("<i8")
 
 Integers = NDArray[np.integer]
 
@@ -56,6 +56,10 @@ class TokenStream:
         np.cumsum(lengths, out=offsets[1:])
         places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return self._ids[places].astype(np.int32), offsets
+
+    def merged(self, firsts: Integers) -> "TokenStream":
+        """Each of these sentences joined to those that follow it, up to the next of them."""
+        return TokenStream(self._ids, self._offsets[np.append(firsts, len(self))])
 
 
 class Shard(TokenStream):
@@ -120,6 +124,42 @@ class TokenStreamWriter:
             "dtype": self._type.str,
             "sentences": self._sentences,
             "tokens": self._tokens,
+            "crc32": self._checksum,
+        }
+
+
+class Numbers:
+    """A number for each sentence, on disk."""
+
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        path = folder / description["files"]["numbers"]
+        self._file = _ArrayFile(path, _NUMBER_TYPE, description["sentences"])
+        self.values = self._file.mapped
+
+    def excerpt(self, starts: Iterable[int], stops: Iterable[int]) -> Integers:
+        """As `Shard.excerpt`."""
+        return np.concatenate([np.empty(0, _NUMBER_TYPE), *map(self._file.read, starts, stops)])
+
+
+class NumbersWriter:
+    """Appends to `NAME.numbers` in a folder."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._path = folder / f"{name}.numbers"
+        self._sentences = self._checksum = 0
+
+    def append(self, numbers: Integers) -> None:
+        stored = numbers.astype(_NUMBER_TYPE).data
+        with self._path.open("ab") as file:
+            file.write(stored)
+        self._sentences += len(numbers)
+        self._checksum = zlib.crc32(stored, self._checksum)
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "kind": "numbers",
+            "files": {"numbers": self._path.name},
+            "sentences": self._sentences,
             "crc32": self._checksum,
         }
 

@@ -47,11 +47,14 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
     )
     _Filler(config, checkpoint.weights).fill(spec)
     source, target = checkpoint.tokenizers
-    pieces = _vocabulary(target, config.target_vocab_size)
-    spec.register_source_vocabulary(_vocabulary(source, config.source_vocab_size))
+    pieces = _vocabulary(target, checkpoint.tags, config.target_vocab_size)
+    spec.register_source_vocabulary(_vocabulary(source, checkpoint.tags, config.source_vocab_size))
     spec.register_target_vocabulary(pieces)
     first = checkpoint.start_id if config.lead_in_id is None else config.lead_in_id
-    spec.config.bos_token = spec.config.decoder_start_token = pieces[first]
+    spec.config.bos_token = pieces[first]
+    # A tag takes the start token's place, so the caller gives that as the prefix.
+    given_start = bool(checkpoint.tags) and config.lead_in_id is None
+    spec.config.decoder_start_token = None if given_start else pieces[first]
     spec.config.eos_token, spec.config.unk_token = pieces[target.end_id], pieces[target.unknown_id]
     spec.config.layer_norm_epsilon = config.norm_epsilon
     spec.validate()
@@ -59,19 +62,21 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
     with staged(folder) as partial:
         partial.mkdir()
         spec.save(str(partial))
-        usage = {"tokenizers": checkpoint.tokenizers.save(partial)} | _prefixes(checkpoint)
+        usage = {"tokenizers": checkpoint.tokenizers.save(partial)} | _prefixes(checkpoint, pieces)
         (partial / USAGE_FILE).write_text(json.dumps(usage, indent=2) + "\n")
 
 
-def _prefixes(checkpoint: Checkpoint) -> dict[str, Any]:
+def _prefixes(checkpoint: Checkpoint, target_pieces: list[str]) -> dict[str, Any]:
     source = checkpoint.tokenizers.source
-    pieces = source.pieces()
+    pieces = [*source.pieces(), *checkpoint.tags]
     return {
         "source_suffix": [pieces[source.end_id]],
         "directions": {
             f"{each.source}-{each.target}": {
                 "source_prefix": [pieces[token] for token in checkpoint.prompt(each)],
-                "target_prefix": [each.start] if each.start else [],
+                "target_prefix": [target_pieces[checkpoint.start(each)]]
+                if each.start or checkpoint.tags
+                else [],
             }
             for each in checkpoint.directions
         },
@@ -79,8 +84,9 @@ def _prefixes(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def _vocabulary(tokenizer: Tokenizer, size: int) -> list[str]:
-    return tokenizer.pieces() + [f"<unused_{token}>" for token in range(tokenizer.size, size)]
+def _vocabulary(tokenizer: Tokenizer, tags: tuple[str, ...], size: int) -> list[str]:
+    named = [*tokenizer.pieces(), *tags]
+    return named + [f"<unused_{token}>" for token in range(len(named), size)]
 
 
 class _Filler:

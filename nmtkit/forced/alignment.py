@@ -169,7 +169,7 @@ def _owners(text: str, units: Sequence[Unit]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fits(pair: TokenPair) -> bool:
-    return all(0 < len(side) <= MAX_TOKENS for side in pair)
+    return all(0 < len(side) <= MAX_TOKENS for side in pair[:2])
 
 
 def _shares(weights: Floats) -> Floats:

@@ -10,11 +10,18 @@ from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import ModelUse
 from nmtkit.errors import NmtkitError
-from nmtkit.forced.teacher import Teacher, TokenPair
+from nmtkit.forced.teacher import Context, Teacher, TokenPair, encode_context
 from nmtkit.kernels.selection import choose_backend
+from nmtkit.text.tokenizer import normalize
 
 # A worker's share at a time: several batches, yet little to wait for at the end.
 BLOCK_CHARACTERS = {"cpu": 1 << 15, "cuda": 1 << 19}
+
+
+class TextPair(NamedTuple):
+    source: str
+    target: str
+    context: Context = ()  # A model reads as much of it as it was trained to.
 
 
 class PairScore(NamedTuple):
@@ -37,11 +44,12 @@ class Scorer:
         direction = checkpoint.direction(config.source_lang, config.target_lang)
         self._backend = choose_backend([checkpoint.config], config.device, config.precision)
         self._teacher = Teacher(checkpoint, direction, checkpoint.model(self._backend.kernels()))
+        self.context, self._longest = checkpoint.context, checkpoint.max_source_length
         self._device = self._backend.device.partition(":")[0]
         self._workers = config.cores if self._device == "cpu" else 1
 
-    def score(self, pairs: Iterable[Sequence[str]]) -> Iterator[PairScore]:
-        """In order, reading only a few blocks ahead. Each pair is a source and a target."""
+    def score(self, pairs: Iterable[TextPair]) -> Iterator[PairScore]:
+        """In order, reading only a few blocks ahead."""
         pool = ThreadPoolExecutor(self._workers)
         waiting: deque[Future[list[PairScore]]] = deque()
         try:
@@ -54,18 +62,20 @@ class Scorer:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _encode(self, block: Sequence[Sequence[str]]) -> list[TokenPair]:
-        source, target = self._teacher.tokenizers
-        sources, targets = zip(*block, strict=True)
-        return list(map(TokenPair, source.encode(sources), target.encode(targets)))
+    def _encode(self, block: Sequence[TextPair]) -> list[TokenPair]:
+        tokenizers = self._teacher.tokenizers
+        sources, targets, contexts = zip(*block, strict=True)
+        pairs = map(TokenPair, tokenizers.source.encode(sources), tokenizers.target.encode(targets))
+        return list(map(self._after, pairs, contexts) if self.context else pairs)
+
+    def _after(self, pair: TokenPair, context: Context) -> TokenPair:
+        room = self._longest - len(pair.source) - 1, MAX_POSITIONS - len(pair.target) - 1
+        earlier = encode_context(self._teacher.tokenizers, context[-self.context :], *room)
+        return TokenPair(pair.source, pair.target, *earlier)
 
     def _score_block(self, pairs: Sequence[TokenPair]) -> list[PairScore]:
         prompt, unknown = len(self._teacher.prompt), self._teacher.tokenizers.target.unknown_id
-        fitting = [
-            number
-            for number, (source, target) in enumerate(pairs)
-            if max(prompt + len(source), len(target)) < MAX_POSITIONS
-        ]
+        fitting = [n for n, pair in enumerate(pairs) if pair.length(prompt) <= MAX_POSITIONS]
         scores = [TOO_LONG] * len(pairs)
         with self._backend.on_one_core():
             for forced in self._teacher.force([pairs[number] for number in fitting], scores=True):
@@ -81,11 +91,24 @@ class Scorer:
         return scores
 
 
-def _blocks(pairs: Iterable[Sequence[str]], characters: int) -> Iterator[list[Sequence[str]]]:
+def with_context(rows: Iterable[Sequence[str]], count: int) -> Iterator[TextPair]:
+    """From rows of a source, a target and a document's name. A blank line ends a document too."""
+    earlier: deque[tuple[str, str]] = deque(maxlen=count)
+    previous = None
+    for source, target, name in rows:
+        document = normalize(name) if source.strip() else None
+        if document is None or document != previous:
+            earlier.clear()
+        yield TextPair(source, target, tuple(earlier))
+        earlier.append((source, target))
+        previous = document
+
+
+def _blocks(pairs: Iterable[TextPair], characters: int) -> Iterator[list[TextPair]]:
     block, size = [], 0
     for pair in pairs:
         block.append(pair)
-        size += sum(map(len, pair)) + 8  # Even a blank pair has its end tokens.
+        size += len(pair.source) + len(pair.target) + 8  # Even a blank pair has its end tokens.
         if size >= characters:
             yield block
             block, size = [], 0

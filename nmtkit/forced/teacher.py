@@ -11,6 +11,7 @@ import numpy as np
 from nmtkit.checkpoint import Checkpoint, Direction
 from nmtkit.kernels.interface import Array, Choices, Floats, Ints, Packed
 from nmtkit.models.families import Model
+from nmtkit.text.tokenizer import Tokenizers
 
 # Both count padding. The second bounds attention, which grows with the square of the length.
 BATCH_TOKENS = 2048
@@ -18,12 +19,40 @@ BATCH_TOKEN_PAIRS = 256 * 1024
 # Rows of logits that exist at one time.
 SCORED_ROWS = 256
 
+# The sentences before, oldest first: each one's source and translation.
+Context = Sequence[Sequence[str]]
+
 
 class TokenPair(NamedTuple):
     """Ids as the tokenizers give them, without prompt or end token."""
 
     source: Sequence[int]
     target: Sequence[int]
+    # Earlier sentences on each side, with their end tokens. Only scores take them into account.
+    earlier_source: Sequence[int] = ()
+    earlier_target: Sequence[int] = ()
+
+    def length(self, prompt: int) -> int:
+        """Of the longer side, as the model reads it."""
+        source, target, earlier_source, earlier_target = map(len, self)
+        return max(prompt + earlier_source + source, earlier_target + target) + 1
+
+
+def encode_context(
+    tokenizers: Tokenizers, context: Context, source_room: int, target_room: int
+) -> tuple[list[int], list[int]]:
+    """The earlier tokens of each side. The oldest sentences are left out if there is no room."""
+    source: list[int] = []
+    target: list[int] = []
+    for pair in reversed(context):
+        read, written = (
+            [*tokenizer.encode([text])[0], tokenizer.end_id]
+            for tokenizer, text in zip(tokenizers, pair, strict=True)
+        )
+        if len(read) + len(source) > source_room or len(written) + len(target) > target_room:
+            break
+        source[:0], target[:0] = read, written
+    return source, target
 
 
 class Forced(NamedTuple):
@@ -51,7 +80,7 @@ class Teacher:
                 yield Forced(number, *result)
 
     def _batches(self, pairs: Sequence[TokenPair]) -> Iterator[list[int]]:
-        lengths = [max(len(self.prompt) + len(source), len(target)) + 1 for source, target in pairs]
+        lengths = [pair.length(len(self.prompt)) for pair in pairs]
         batch: list[int] = []
         for number in sorted(range(len(pairs)), key=lengths.__getitem__):
             tokens = (len(batch) + 1) * lengths[number]
@@ -66,13 +95,18 @@ class Teacher:
         self, pairs: Sequence[TokenPair], scores: bool, attention: bool
     ) -> list[tuple[Floats | None, Floats | None, Floats | None]]:
         source_end, target_end = self.tokenizers.source.end_id, self.tokenizers.target.end_id
-        sources = Packed.of([[*self.prompt, *pair.source, source_end] for pair in pairs])
-        inputs = Packed.of([[self.start_id, *pair.target] for pair in pairs])
+        sources = Packed.of(
+            [[*self.prompt, *p.earlier_source, *p.source, source_end] for p in pairs]
+        )
+        inputs = Packed.of([[self.start_id, *pair.earlier_target, *pair.target] for pair in pairs])
         labels = Packed.of([[*pair.target, target_end] for pair in pairs])
         if attention:
             states, attention_of, meanings = self.model.watch(sources, inputs)
         else:
             states, meanings = self.model.teacher_force(sources, inputs), None
+        if len(labels.ids) < len(inputs.ids):
+            earlier = (inputs.lengths - labels.lengths).repeat(inputs.lengths)
+            states = states[np.flatnonzero(inputs.positions >= earlier)]
         log_probs = (
             np.split(self._score(states, labels.ids), labels.offsets[1:-1]) if scores else []
         )

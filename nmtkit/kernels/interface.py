@@ -1,7 +1,8 @@
 """The operations from which models are written, and which each backend provides.
 
 Axes: N tokens, packed without padding; D features; V vocabulary; S sentences.
-Activations are the backend's own arrays, [N, D]. Indices are numpy arrays on the host.
+Activations are the backend's own arrays, [N, D]. Indices are numpy arrays on the host;
+the kernels in `gpu/` also take them as tensors on the device.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
 # Of pictures. They stay bytes from the disk to the device, and count in steps of this size.
 Features = NDArray[np.int8]
-FEATURE_STEP = 1 / 32
+FEATURE_STEP = 1 / 64
 
 
 class Weight(NamedTuple):
@@ -96,11 +97,11 @@ class Packed(NamedTuple):
         offsets = np.cumsum([0, *map(len, sentences)], dtype=np.int32)
         return cls(np.fromiter(chain.from_iterable(sentences), np.int32, offsets[-1]), offsets)
 
-    def after(self, prefix: Sequence[int]) -> "Packed":
-        """With `prefix` before each sentence."""
-        starts = self.offsets[:-1]
-        ids = np.insert(self.ids, starts.repeat(len(prefix)), [*prefix] * len(starts))
-        return Packed(ids, self.offsets + len(prefix) * np.arange(len(starts) + 1, dtype=np.int32))
+    def after(self, prefixes: Sequence[Sequence[int]]) -> "Packed":
+        """With a prefix before each sentence."""
+        before = Packed.of(prefixes)
+        ids = np.insert(self.ids, self.offsets[:-1].repeat(before.lengths), before.ids)
+        return Packed(ids, self.offsets + before.offsets)
 
     @property
     def lengths(self) -> Ints:

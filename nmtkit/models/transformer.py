@@ -238,6 +238,6 @@ class Transformer:
         """What the decoder reads, and the function that picks out the rows of `inputs`."""
         if self.config.lead_in_id is None:
             return inputs, lambda rows: rows
-        inputs = inputs.after([self.config.lead_in_id])
+        inputs = inputs.after([[self.config.lead_in_id]] * len(inputs.lengths))
         given = np.flatnonzero(inputs.positions)
         return inputs, lambda rows: rows[given]

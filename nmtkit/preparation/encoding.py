@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nmtkit.data.shards import Integers, TokenStreamWriter
+from nmtkit.data.shards import Integers, NumbersWriter, TokenStreamWriter
 from nmtkit.preparation.bulk import BulkEncoder, Sentences
 from nmtkit.preparation.filtering import LengthFilter, Verdict
 from nmtkit.preparation.parallel_text import Pair
@@ -22,6 +23,7 @@ class Block(NamedTuple):
     source: Sentences
     target: Sentences
     verdicts: Integers
+    beside: list[list[str]]  # The lines of each side file.
 
 
 @dataclass(frozen=True)
@@ -30,46 +32,66 @@ class PairEncoder:
 
     tokenizers: Tokenizers
     filter: LengthFilter | None = None
-    held_out_sources: frozenset[str] = frozenset()
+    held_out: tuple[frozenset[str], ...] = ()  # Sources, and perhaps targets, to leave out.
 
     def __call__(self, pairs: Sequence[Pair]) -> Block:
-        source = self._encoders[0].encode([pair[0] for pair in pairs])
-        target = self._encoders[1].encode([pair[1] for pair in pairs])
+        columns = list(map(list, zip(*pairs, strict=True)))
+        source, target = map(BulkEncoder.encode, self._encoders, columns)
         if self.filter is None:
-            return Block(source, target, np.full(len(pairs), Verdict.KEPT))
+            return Block(source, target, np.full(len(pairs), Verdict.KEPT), columns[2:])
         verdicts = self.filter.judge(source.lengths, target.lengths)
-        if self.held_out_sources:
-            held_out = [normalize(pair[0]) in self.held_out_sources for pair in pairs]
-            verdicts[held_out] = Verdict.HELD_OUT
-        return Block(source, target, verdicts)
+        for held_out, lines in zip(self.held_out, columns, strict=False):
+            verdicts[[normalize(line) in held_out for line in lines]] = Verdict.HELD_OUT
+        return Block(source, target, verdicts, columns[2:])
 
     @cached_property
     def _encoders(self) -> list[BulkEncoder]:
         return [BulkEncoder(tokenizer) for tokenizer in self.tokenizers]
 
 
+class DocumentWriter(NumbersWriter):
+    """Numbers the documents. One ends where a pair is dropped, since the next lacks its context."""
+
+    _number = 0
+    _previous: str | None = None
+
+    def add(self, names: list[str], kept: NDArray[np.bool_]) -> None:
+        numbers = []
+        for name, is_kept in zip(map(normalize, names), kept.tolist(), strict=True):
+            self._number += name != self._previous
+            self._previous = name if is_kept else None
+            numbers.append(self._number)
+        self.append(np.array(numbers)[kept])
+
+
 class SplitWriter:
     """Writes the pairs that are kept, and counts what became of all."""
 
-    def __init__(self, folder: Path, name: str, tokenizers: Tokenizers) -> None:
+    def __init__(self, folder: Path, name: str, tokenizers: Tokenizers, context: int) -> None:
         self._folder, self._name, self._tokenizers = folder, name, tokenizers._asdict()
+        self._context = context
         self.streams: dict[str, dict[str, Any]] = {}
         self.counts: Counter[Verdict] = Counter()
         self.first_pair: dict[Verdict, int] = {}  # Counted from 1.
         self.unknown_tokens = dict.fromkeys(SIDES, 0)
 
     def write_tokens(self, blocks: Iterable[Block]) -> None:
+        documents = DocumentWriter(self._folder, f"{self._name}.documents")
         with self._open("source") as source, self._open("target") as target:
             for block in blocks:
                 self._count(block.verdicts)
                 kept = block.verdicts == Verdict.KEPT
                 self._append("source", source, block.source.select(kept))
                 self._append("target", target, block.target.select(kept))
+                if self._context:
+                    documents.add(block.beside[0], kept)
         self.streams = {"source": source.description(), "target": target.description()}
+        if self._context:
+            self.streams["documents"] = documents.description() | {"context": self._context}
 
     def write_text(self, pairs: Iterable[Pair]) -> None:
         """Keep the lines beside their tokens, for scoring."""
-        for column, side in enumerate(SIDES):
+        for column, side in enumerate(self.streams):
             name = self.streams[side]["files"]["text"] = f"{self._name}.{side}.txt"
             with (self._folder / name).open("w", encoding="utf-8", newline="\n") as file:
                 file.writelines(f"{pair[column]}\n" for pair in pairs)

@@ -2,29 +2,44 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import chain, islice, tee
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from nmtkit.config.preparation import Languages
 from nmtkit.errors import NmtkitError
-from nmtkit.text.lines import input_name, is_standard_stream, read_lines, read_parallel
+from nmtkit.text.lines import (
+    input_name,
+    is_standard_stream,
+    read_lines,
+    read_parallel,
+    side_by_side,
+)
 
 _COMPRESSIONS = ("", ".gz", ".xz", ".zst", ".bz2")
 _HEADER_SEARCH_LINES = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
-Pair = tuple[str, ...]
+Pair = tuple[str, ...]  # A source, a target, and a line of each side file.
+
+
+class Missing(NmtkitError):
+    """There are no files of the name that was looked for."""
 
 
 @dataclass(frozen=True)
 class ParallelText:
     paths: tuple[Path, ...]
-    languages: tuple[str, str]
+    languages: Languages
     encoding: str
+    columns: tuple[int, int] | None = (0, 1)  # Of a table without a header, if they are known.
+    side_files: tuple[Path, ...] = ()  # Each has a line for each pair.
 
     @classmethod
-    def find(cls, prefix: str, languages: tuple[str, str], encoding: str) -> Self:
+    def find(cls, prefix: str, languages: Languages, encoding: str) -> Self:
         names = [f"{prefix}.{language}" for language in languages]
         source, target = map(_find_file, names)
         if source and target:
@@ -35,29 +50,56 @@ class ParallelText:
         if table := _find_file(f"{prefix}.tsv") or _find_file(prefix):
             return cls((table,), languages, encoding)
         missing = [name for name, path in zip(names, (source, target), strict=True) if not path]
-        raise NmtkitError(
+        raise Missing(
             f"Cannot find {' or '.join(missing)}, plain or compressed, nor {prefix}.tsv. "
             "Give the files' name up to the language code, or a TSV file."
         )
+
+    @classmethod
+    def find_among_pairs(cls, prefix: str, languages: Languages, encoding: str) -> Self:
+        """Files that are named for the pair, as fairseq's are, come first."""
+        for named, columns in (languages, (0, 1)), (languages[::-1], (1, 0)):
+            own = f"{prefix}.{'-'.join(named)}"
+            if any(_find_file(f"{own}.{ending}") for ending in (*languages, "tsv")):
+                return replace(cls.find(own, languages, encoding), columns=columns)
+        text = cls.find(prefix, languages, encoding)
+        if not all(map(Path.is_file, text.paths)):
+            raise NmtkitError(f"{text} may be read for several pairs, so it cannot be a pipe.")
+        text = replace(text, columns=None)
+        next(iter(text), None)  # A table may lack this pair.
+        return text
+
+    def with_side_file(self, suffix: str, purpose: str) -> Self:
+        name = str(self.paths[0]).removesuffix(_compression(str(self.paths[0])))
+        stem = name.removesuffix(f".{self.languages[0]}" if self.paths[1:] else ".tsv")
+        if not (path := _find_file(f"{stem}.{suffix}")):
+            raise NmtkitError(f"Cannot find {stem}.{suffix}, which must give {purpose}.")
+        return replace(self, side_files=(*self.side_files, path))
 
     def __str__(self) -> str:
         return " and ".join(map(input_name, self.paths))
 
     def __iter__(self) -> Iterator[Pair]:
-        if len(self.paths) == 1:
+        if self.paths[1:]:
+            return read_parallel(self.paths + self.side_files, self.encoding)
+        if not self.side_files:
             return self._read_table()
-        return read_parallel(self.paths, self.encoding)
+        sides = [map(itemgetter(side), rows) for side, rows in enumerate(tee(self._read_table()))]
+        beside = [read_lines(path, self.encoding) for path in self.side_files]
+        return side_by_side(self.paths * 2 + self.side_files, [*sides, *beside])
 
     def rereadable(self, scratch: Path) -> "ParallelText":
         """This text, or a copy in `scratch` if it comes through a pipe."""
-        if all(path.is_file() and not is_standard_stream(path) for path in self.paths):
+        paths = self.paths + self.side_files
+        if all(path.is_file() and not is_standard_stream(path) for path in paths):
             return self
-        copies = scratch / "source", scratch / "target"
-        with copies[0].open("wb") as sources, copies[1].open("wb") as targets:
-            for source, target in self:
-                sources.write(f"{source}\n".encode())
-                targets.write(f"{target}\n".encode())
-        return ParallelText(copies, self.languages, "utf-8")
+        copies = tuple(scratch / str(number) for number in range(2 + len(self.side_files)))
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("wb")) for path in copies]
+            for row in self:
+                for file, line in zip(files, row, strict=True):
+                    file.write(f"{line}\n".encode())
+        return ParallelText(copies[:2], self.languages, "utf-8", side_files=copies[2:])
 
     def _read_table(self) -> Iterator[Pair]:
         lines = read_lines(self.paths[0], self.encoding)
@@ -77,11 +119,19 @@ class ParallelText:
     def _layout(self, top: list[str]) -> "_Layout":
         for number, line in enumerate(top, 1):
             cells = [cell.strip(' "').lower() for cell in line.split("\t")]
-            for source, target in (map(str.lower, self.languages), ("source", "target")):
+            headings = [[language.lower() for language in self.languages]]
+            if self.columns:
+                headings.append([("source", "target")[column] for column in self.columns])
+            for source, target in headings:
                 if source != target and source in cells and target in cells:
                     columns = cells.index(source), cells.index(target)
                     return _Layout(number, columns, len(cells), line.startswith('"'))
-        return _Layout()
+        if self.columns is None:
+            raise Missing(
+                f"{self} has no columns headed {' and '.join(self.languages)}. Head each column "
+                f"with its language, or name a file for each pair, as in train.en-de.tsv."
+            )
+        return _Layout(columns=self.columns)
 
 
 class _Layout(NamedTuple):

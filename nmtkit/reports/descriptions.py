@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nmtkit.checkpoint import CONFIG_FILE
-from nmtkit.data.batches import pairs_in_epoch
+from nmtkit.data.batches import training_shares
 from nmtkit.data.manifest import MANIFEST_FILE, DataFolder, Split
 from nmtkit.importers.locate import find_model, load_model
+from nmtkit.plural import counted
 from nmtkit.reports.harmless import harmless
 from nmtkit.reports.progress import clock
 from nmtkit.reports.splits import split_line
@@ -38,6 +39,7 @@ def _model(folder: Path) -> Description:
         "model": asdict(model.config),
         "directions": [direction._asdict() for direction in model.directions],
         "languages": model.languages,
+        "context": model.context,
         "max_source_length": model.max_source_length,
         "tokenizers": _tokenizers(model.tokenizers),
         "training": _training(folder / RECORD_FILE),
@@ -62,18 +64,19 @@ def _training(path: Path) -> Description | None:
 
 
 def _data(data: DataFolder) -> Description:
-    drawn = pairs_in_epoch(data.corpora)
+    shares = training_shares(data.corpora)
     return {
         "kind": "data",
         "path": str(data.path),
         "bytes": _size(data.path),
         "fingerprint": data.fingerprint,
+        "context": data.context,
         "tokenizers": _tokenizers(data.tokenizers),
         "corpora": [
             vars(corpus)
             | {"splits": {name: _split(split) for name, split in corpus.splits.items()}}
-            | {"share": pairs / sum(drawn)}
-            for corpus, pairs in zip(data.corpora, drawn, strict=True)
+            | {"share": share}
+            for corpus, share in zip(data.corpora, shares, strict=True)
         ],
     }
 
@@ -110,6 +113,7 @@ def _model_rows(found: Description) -> Rows:
         yield "Translates", f"between {describe_languages(found['languages'])}"
     else:
         yield "Translates", describe_directions([Direction(**d) for d in found["directions"]])
+    yield from _context_rows(found)
     kind = "in transformers' layout" if found["weights"] == "transformers" else found["weights"]
     yield "Weights", f"{found['parameters'] / 1e6:,.2f}M parameters, {kind}"
     yield "Family", found["family"]
@@ -120,6 +124,11 @@ def _model_rows(found: Description) -> Rows:
     yield "Longest source", f"{found['max_source_length']:,} tokens; a longer one goes in parts"
     if training := found["training"]:
         yield from _training_rows(training)
+
+
+def _context_rows(found: Description) -> Rows:
+    if found["context"]:
+        yield "Context", counted(found["context"], "earlier sentence")
 
 
 def _applies(name: str, settings: Description) -> bool:
@@ -143,6 +152,7 @@ def _training_rows(training: Description) -> Rows:
 def _data_rows(found: Description) -> Rows:
     yield "Data folder", f"{found['path']} ({_megabytes(found['bytes'])})"
     yield "Fingerprint", found["fingerprint"]
+    yield from _context_rows(found)
     yield from _tokenizer_rows(found["tokenizers"])
     for corpus in found["corpora"]:
         mixed = ", weight {weight:g}, {share:.1%} of training" * (len(found["corpora"]) > 1)

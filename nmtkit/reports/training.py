@@ -15,7 +15,7 @@ from rich.text import Text
 
 from nmtkit.reports.progress import clock
 from nmtkit.training.journal import Entry
-from nmtkit.training.supervisor import Display, Status
+from nmtkit.training.supervisor import PAIR_BLEU, Display, Status
 
 LINE_SECONDS = 20
 BARS = "▁▂▃▄▅▆▇█"
@@ -30,7 +30,16 @@ def describe(entry: Entry) -> str:
     )
     if "valid_loss" in entry:
         text += f" | valid loss {entry['valid_loss']:.3f} | valid BLEU {entry['valid_bleu']:.1f}"
-    return text
+    return text + _by_pair(entry)
+
+
+def _by_pair(entry: Entry) -> str:
+    scores = ", ".join(
+        f"{key.removeprefix(PAIR_BLEU)} {bleu:.1f}"
+        for key, bleu in entry.items()
+        if key.startswith(PAIR_BLEU)
+    )
+    return scores and f" ({scores})"
 
 
 def sparkline(values: Sequence[float]) -> str:
@@ -100,7 +109,7 @@ class LiveDisplay(PlainDisplay):
             f"{entry['loss'] or math.nan:>8.3f}{entry['valid_loss']:>12.3f}"
         )
         bleu = f"{entry['valid_bleu']:>12.1f}", "green" if entry["valid_bleu"] == record else ""
-        self.live.console.print(Text.assemble(row, bleu))
+        self.live.console.print(Text.assemble(row, bleu, (_by_pair(entry), "dim")))
 
     def _figures(self, entry: Entry) -> Table:
         table = Table.grid(

@@ -11,6 +11,7 @@ from nmtkit.errors import NmtkitError
 ANY_LANGUAGE = "mul"
 USUAL_SOURCE = "en"
 _MOST_PAIRS_LISTED = 8
+_TAG = re.compile(r">>(\w[\w.-]{0,30})<<\s*")
 
 notices = logging.getLogger(__name__)
 
@@ -36,15 +37,47 @@ def choose_direction(
         for each in directions
         if source_code in (None, each.source) and target_code in (None, each.target)
     ]
+    if not fitting and source_code in sources and source_code != target_code:
+        fitting = _zero_shot(directions, source_code, target_code)
+    if len(fitting) > 1 and len({each[1:] for each in fitting}) == 1:  # It need not be told which.
+        fitting = [fitting[0]._replace(source=ANY_LANGUAGE)]
     if len(fitting) != 1:
         asked = f"{source or '*'}-{target or '*'}"
-        ending = ". Choose the target with -t." if fitting else f", not {asked}."
+        open_side = "target with -t" if len({d.target for d in fitting}) > 1 else "source with -s"
+        ending = f". Choose the {open_side}." if fitting else f", not {asked}."
         raise NmtkitError(f"This model translates {describe_directions(directions)}{ending}")
     [chosen] = fitting
     return chosen._replace(
         source=source if source and chosen.source == ANY_LANGUAGE else chosen.source,
         target=target if target and chosen.target == ANY_LANGUAGE else chosen.target,
     )
+
+
+def _zero_shot(directions: Sequence[Direction], source: str, target: str | None) -> list[Direction]:
+    """A model that has read one language and written another can be asked for the pair."""
+    ways = {each._replace(source=source) for each in directions if each.target == target}
+    if len(ways) != 1:
+        return []
+    notices.info(f"This model was not trained on {source}-{target}, so it translates zero-shot.")
+    return list(ways)
+
+
+def has_zero_shot_pairs(pairs: Collection[tuple[str, str]]) -> bool:
+    sources, targets = map(set, zip(*pairs, strict=True))
+    return any(s != t and (s, t) not in pairs for s in sources for t in targets)
+
+
+def tag_of(language: str) -> str:
+    return f">>{language}<<"
+
+
+def split_tag(line: str, targets: Collection[str]) -> tuple[str | None, str]:
+    """Which of `targets` a leading `>>xx<<` asks for, and the rest. Any other tag is text."""
+    # A capital more likely begins a quotation, as in ">>Ja<<, sagte er."
+    if not (tag := _TAG.match(line)) or not (tag[1] in targets or tag[1][0].islower()):
+        return None, line
+    language = closest(tag[1], targets)
+    return language, line[tag.end() :] if language else line
 
 
 def tagged_direction(tags: Mapping[str, str], source: str | None, target: str | None) -> Direction:

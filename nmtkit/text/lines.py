@@ -92,7 +92,13 @@ def read_parallel(
     """Line N of every file, for each N. The files must have equally many lines."""
     if sum(map(is_standard_stream, paths)) > 1:
         raise NmtkitError("Only one input can be standard input. Give the others as files.")
-    readers = [read_lines(path, encoding) for path in paths]
+    yield from side_by_side(paths, [read_lines(path, encoding) for path in paths])
+
+
+def side_by_side(
+    paths: Sequence[Path | None], readers: Sequence[Iterator[str]]
+) -> Iterator[tuple[str, ...]]:
+    """As `read_parallel`, for what has been read from these files."""
     for count, row in enumerate(zip_longest(*readers)):
         if None in row:
             totals = [

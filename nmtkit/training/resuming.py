@@ -6,10 +6,10 @@ from dataclasses import replace
 from nmtkit.config.training import ModelChoice
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
+from nmtkit.training.first_model import differences
 from nmtkit.training.progress import Record
 from nmtkit.training.run_folder import RunFolder
 from nmtkit.training.schedule import Schedule
-from nmtkit.training.task import differences
 
 notices = logging.getLogger(__name__)
 

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from nmtkit.config.recipe import RecipeConfig
+from nmtkit.config.recipe import DENOISING, RecipeConfig
 from nmtkit.config.training import Budget, ModelChoice, TrainingConfig
-from nmtkit.data.batches import Batches
+from nmtkit.data.batches import Batches, training_shares
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
+from nmtkit.text.languages import has_zero_shot_pairs
+from nmtkit.training.first_model import first_model
 from nmtkit.training.learner import Learner, mixes_lengths
 from nmtkit.training.loop import run_updates
 from nmtkit.training.progress import Record
@@ -19,7 +21,7 @@ from nmtkit.training.resuming import resume
 from nmtkit.training.run_folder import RunFolder
 from nmtkit.training.schedule import Schedule
 from nmtkit.training.supervisor import Display, Supervisor
-from nmtkit.training.task import Task, first_model
+from nmtkit.training.task import Task
 from nmtkit.training.updates import Updater
 from nmtkit.training.validation import Validation
 
@@ -78,7 +80,7 @@ class Run:
     def go_on(self, record: Record, display: Display, started: float) -> int:
         updater, schedule, supervisor = self._updater(record), self.schedule, None
         # Without a language tag, swapping needs a model to which both languages are alike.
-        if self.data.tokenizers.shared and not record.fine_tuned_from:
+        if self.data.tokenizers.shared and len(self.data.pairs) == 1 and not record.fine_tuned_from:
             schedule = replace(schedule, swapping_share=self.request.recipe.both_directions)
         if self.ranks.leads:
             notices.info(_introduction(updater))
@@ -95,7 +97,8 @@ class Run:
         model = self.folder.save_average(names)
         validation = Validation.of(Task.of(self.data, model), self.ranks)
         lines = record.progress.validation_lines
-        scores = f" (validation BLEU {validation.bleu(model, lines):.1f})" if validation else ""
+        bleu = validation and validation.bleu(model, lines)
+        scores = f" (validation BLEU {bleu.mean:.1f})" if bleu else ""
         notices.info(f"The average of {', '.join(names)} is {path / 'average'}{scores}.")
 
     def _updater(self, record: Record) -> Updater:
@@ -106,7 +109,15 @@ class Run:
             model = first_model(self.data, self.request.choice)
         task = Task.of(self.data, replace(model, weights={}))
         padded = not mixes_lengths(model.config, ranks.device)
-        batches = Batches(self.data.corpora, self.max_tokens, task.max_length, seed, padded)
+        batches = Batches(
+            self.data.corpora,
+            self.max_tokens,
+            task.max_length,
+            seed,
+            padded,
+            temperature=self.request.recipe.sampling_temperature,
+            denoising=self._denoising(),
+        )
         task = task.trusting(batches.pool(0, 0))
         # The learner tells a new model from a pretrained one by whether it is given weights.
         weights = model.weights if record.fine_tuned_from else {}
@@ -117,18 +128,32 @@ class Run:
             learner.restore(self.folder.learner_state(record.recent[-1]))
         return Updater(task, batches, learner, ranks, self.config)
 
+    def _denoising(self) -> float:
+        asked, possible = self.request.recipe.denoising, self.data.tokenizers.shared
+        if asked and not possible:
+            raise NmtkitError("--denoising needs one vocabulary for sources and targets.")
+        default = DENOISING if possible and has_zero_shot_pairs(self.data.pairs) else 0
+        return default if asked is None else asked
+
 
 def _introduction(updater: Updater) -> str:
-    corpus, shape = updater.task.corpus, updater.task.model.config
+    data, shape = updater.task.data, updater.task.model.config
     ranks, learner = updater.ranks, updater.learner
-    sizes = " + ".join(f"{len(each.splits['train']):,}" for each in updater.task.data.corpora)
+    sizes = " + ".join(f"{len(each.splits['train']):,}" for each in data.corpora)
+    shares = dict.fromkeys(data.pairs, 0.0)
+    for corpus, share in zip(
+        data.corpora, training_shares(updater.batches.corpora, 1), strict=True
+    ):
+        shares[corpus.languages] += share
+    several = len(shares) > 1
+    names = ("-".join(pair) + f" ({share:.0%})" * several for pair, share in shares.items())
     place = f"{ranks.device}, {learner.precision}"
     if ranks.count > 1:
         place += f", {ranks.count} ranks"
     if ranks.device == "cpu" and ranks.threads > 1:
         place += f", {ranks.threads} threads"
     return (
-        f"Training {corpus.source_lang}-{corpus.target_lang} on {sizes} "
+        f"Training {', '.join(names)} on {sizes} "
         f"pairs ({place}).\nThe model has {shape.encoder_layers}+{shape.decoder_layers} layers of "
         f"width {shape.width} and {len(learner.gradient) / 1e6:.1f}M parameters."
     )

@@ -18,6 +18,7 @@ from nmtkit.training.validation import Validation
 
 notices = logging.getLogger(__name__)
 
+PAIR_BLEU = "valid_bleu_"  # In an entry, before each language pair.
 ENTRY_SECONDS = 10
 DRAWING_SECONDS = 600
 
@@ -127,8 +128,7 @@ class Supervisor:
         progress, began, model = self.progress, self.clock(), self._model()
         entry, earlier_best = self.journal.summary(progress), progress.best
         if self.validation:
-            progress.note(score := self._validate(self.validation, model))
-            entry |= {"valid_loss": round(score.loss, 4), "valid_bleu": round(score.bleu, 2)}
+            entry |= self._validate(self.validation, model)
         self._log(entry)
         if not progress.finished and (span := self.schedule.wind_down(progress)):
             progress.wind_down = span
@@ -137,7 +137,7 @@ class Supervisor:
         self.validation_time = self.clock()
         progress.pause_seconds = self.validation_time - began
 
-    def _validate(self, validation: Validation, model: Checkpoint) -> Score:
+    def _validate(self, validation: Validation, model: Checkpoint) -> Entry:
         self._show("validating")
         progress, updater = self.progress, self.updater
         if not progress.validation_lines:
@@ -147,7 +147,12 @@ class Supervisor:
         loss = validation.loss(updater.learner, lines, updater.batches.max_tokens // updater.parts)
         if not math.isfinite(loss):
             raise diverged("the validation loss was not finite", progress.updates)
-        return Score(progress.updates, loss, validation.bleu(model, lines))
+        bleu, by_pair = validation.bleu(model, lines)
+        progress.note(Score(progress.updates, loss, bleu))
+        entry = {"valid_loss": round(loss, 4), "valid_bleu": round(bleu, 2)}
+        if len(by_pair) > 1:
+            entry |= {PAIR_BLEU + pair: round(own, 2) for pair, own in by_pair.items()}
+        return entry
 
     def _model(self) -> Checkpoint:
         self.updater.check_weights(self.progress)

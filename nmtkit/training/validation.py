@@ -2,13 +2,15 @@
 
 import logging
 from itertools import compress
-from typing import Self
+from statistics import fmean
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.data.batches import Batch, cut
-from nmtkit.data.shards import Integers
+from nmtkit.data.shards import Integers, TokenStream
+from nmtkit.data.windows import document_starts, window_starts
 from nmtkit.metrics.corpus import corpus_bleu
 from nmtkit.training.learner import Learner
 from nmtkit.training.ranks import Ranks
@@ -23,12 +25,55 @@ FEWEST_LINES = 32
 MOST_LINES = 3003  # A whole news test set.
 # One validation gets as many target tokens as training gets through in this share of --max-time.
 TOKEN_SHARE = 0.005
+# A model that reads context is validated on stretches of this many lines.
+_STRETCH = 8
+
+
+class Bleu(NamedTuple):
+    mean: float
+    by_pair: dict[str, float]
 
 
 class Validation:
-    def __init__(self, task: Task, ranks: Ranks) -> None:
-        self.task, self.ranks = task, ranks
-        self.split = task.corpus.splits["valid"]
+    """Every language pair counts equally, and `lines` are taken of each."""
+
+    def __init__(self, task: Task, ranks: Ranks, parts: list["_Part"]) -> None:
+        self.task, self.ranks, self.parts = task, ranks, parts
+
+    @classmethod
+    def of(cls, task: Task, ranks: Ranks) -> Self | None:
+        """None if the data has no pairs to validate on."""
+        corpora = enumerate(task.data.corpora)
+        parts = [_Part(task, number) for number, corpus in corpora if "valid" in corpus.splits]
+        parts = [part for part in parts if len(part.usable)]
+        return cls(task, ranks, parts) if parts else None
+
+    def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
+        usable = lines = max(len(part.usable) for part in self.parts)
+        if max_seconds:
+            tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
+            mean_length = sum(part.split.target.lengths[part.usable].mean() for part in self.parts)
+            lines = min(lines, max(FEWEST_LINES, int(tokens / mean_length)))
+        total = max(len(part.split) for part in self.parts)
+        if lines < usable or MOST_LINES == lines < total:
+            notices.info(f"To save time, validation uses {lines:,} of {total:,} pairs.")
+        return lines
+
+    def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
+        """In nats a token."""
+        return fmean(part.loss(learner, lines, max_tokens) for part in self.parts)
+
+    def bleu(self, model: Checkpoint, lines: int) -> Bleu:
+        scores = {part.name: part.bleu(model, lines, self.ranks) for part in self.parts}
+        return Bleu(fmean(scores.values()), scores)
+
+
+class _Part:
+    """The validation text of one language pair."""
+
+    def __init__(self, task: Task, number: int) -> None:
+        self.task, self.number, self.corpus = task, number, task.data.corpora[number]
+        self.split, self.name = self.corpus.splits["valid"], "-".join(self.corpus.languages)
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
         usable = np.flatnonzero(lengths <= LONGEST_PAIR)
         if left_out := len(self.split) - len(usable):
@@ -36,42 +81,43 @@ class Validation:
                 f"Validation leaves out {left_out:,} of {len(self.split):,} pairs, which are "
                 f"longer than {LONGEST_PAIR:,} tokens."
             )
-        self.usable = _spread(usable, min(len(usable), MOST_LINES))
+        self.usable = self._spread(usable, MOST_LINES)
         wanted = np.isin(np.arange(len(self.split)), self.usable)
         pairs = zip(self.split.text("source"), self.split.text("target"), strict=True)
         self.texts = dict(zip(self.usable, compress(pairs, wanted), strict=True))
 
-    @classmethod
-    def of(cls, task: Task, ranks: Ranks) -> Self | None:
-        """None if the data has no pairs to validate on."""
-        validation = cls(task, ranks) if "valid" in task.corpus.splits else None
-        return validation if validation and len(validation.usable) else None
-
-    def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
-        lines = len(self.usable)
-        if max_seconds:
-            tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
-            mean_length = self.split.target.lengths[self.usable].mean()
-            lines = min(lines, max(FEWEST_LINES, int(tokens / mean_length)))
-        if lines < len(self.usable) or MOST_LINES == lines < len(self.split):
-            notices.info(f"To save time, validation uses {lines:,} of {len(self.split):,} pairs.")
-        return lines
-
     def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
-        """In nats a token."""
-        pairs = Batch(self.split.source, self.split.target, _spread(self.usable, lines))
-        batches = cut(pairs, max_tokens, LONGEST_PAIR)
-        total = sum(learner.loss(*self.task.example(batch)) for batch in batches)
-        return total / int(self.split.target.lengths[pairs.indices].sum())
+        chosen, task = self._spread(self.usable, lines), self.task
+        firsts = window_starts(self._starts(chosen), task.model.context, np.random.default_rng(0))
+        source, target = (
+            TokenStream(*side.gather(chosen)).merged(firsts) for side in self.split.streams.values()
+        )
+        pairs = Batch(source, target, np.arange(len(firsts)), np.full(len(firsts), self.number))
+        examples = list(map(task.example, cut(pairs, max_tokens, task.max_length)))
+        total = sum(learner.loss(*example) for example in examples)
+        return total / sum(len(example.labels) for example in examples)
 
-    def bleu(self, model: Checkpoint, lines: int) -> float:
-        pairs = [self.texts[index] for index in _spread(self.usable, lines)]
-        sources, references = zip(*pairs, strict=True)
-        device, threads = self.ranks.device, self.ranks.threads
-        translator = Translator(model, beam=1, raw=True, device=device, threads=threads)
-        return corpus_bleu(translator.translate(sources), references, self.task.corpus.target_lang)
+    def bleu(self, model: Checkpoint, lines: int, ranks: Ranks) -> float:
+        chosen, (source, target) = self._spread(self.usable, lines), self.corpus.languages
+        sources, references = zip(*(self.texts[index] for index in chosen), strict=True)
+        translator = Translator(
+            model,
+            source_lang=source,
+            target_lang=target,
+            beam=1,
+            raw=True,
+            device=ranks.device,
+            threads=ranks.threads,
+        )
+        documents = self._starts(chosen).cumsum().tolist()
+        return corpus_bleu(translator.translate(sources, documents), references, target)
 
+    def _starts(self, chosen: Integers) -> np.ndarray:
+        documents = self.split.documents
+        return document_starts(chosen, documents.values[chosen] if documents else chosen)
 
-def _spread(indices: Integers, count: int) -> Integers:
-    """Chosen evenly, since a validation set is often sorted by document or domain."""
-    return indices[np.arange(count) * len(indices) // max(count, 1)]
+    def _spread(self, indices: Integers, most: int) -> Integers:
+        """Chosen evenly, since a validation set is often sorted by document or domain."""
+        count = min(most, len(indices))
+        within = np.arange(count) % (_STRETCH if self.split.context else 1)
+        return indices[(np.arange(count) - within) * len(indices) // max(count, 1) + within]

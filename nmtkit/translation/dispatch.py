@@ -1,42 +1,20 @@
 """From blocks of lines to tasks for the workers, with each distinct sentence searched once."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nmtkit.errors import NmtkitError
+from nmtkit.forced.teacher import Context
+from nmtkit.translation.blocks import Block
 from nmtkit.translation.hiding import Sentence
 from nmtkit.translation.planning import Plan, Planner
+from nmtkit.translation.routes import Router
 from nmtkit.translation.tasks import SentenceTask, Setting
 from nmtkit.translation.workers import Workers
 
-BLOCK_LINES = 256
-_BLOCK_CHARACTERS = 100_000
 # Sentences whose translations are kept, so that a repeat costs nothing.
 _REMEMBERED = 8192
-
-
-class Block(NamedTuple):
-    """Lines that are submitted together."""
-
-    first: int  # The first line's number in the whole input, from 0; it seeds sampling.
-    lines: Sequence[str]
-    prefixes: Sequence[str] = ()  # What each translation must begin with.
-    payload: Any = None  # The caller's own.
-
-
-def in_blocks(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Fewer lines go together if they are whole documents, so that memory stays bounded."""
-    block: list[str] = []
-    size = 0
-    for line in lines:
-        block.append(line)
-        size += len(line)
-        if len(block) == BLOCK_LINES or size >= _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
 
 
 class Submitted(NamedTuple):
@@ -44,35 +22,45 @@ class Submitted(NamedTuple):
     plans: list[Plan]
     tasks: list[list[list[SentenceTask]]]  # By line, then sentence, then sample.
     done: Future[None]
+    last: SentenceTask | Context  # What the next sentence of the document would follow.
 
 
 class Dispatcher:
     """Blocks must be collected in order, since one may use the tasks of those before it."""
 
-    def __init__(self, planner: Planner, setting: Setting, workers: Workers) -> None:
-        self._planner, self._setting, self._workers = planner, setting, workers
+    def __init__(self, planner: Planner, router: Router, workers: Workers) -> None:
+        self._planner, self._router, self._workers = planner, router, workers
+        self._config = router.config
         self._remembered: dict[Hashable, list[SentenceTask]] = {}
+        self._last: SentenceTask | Context = ()
 
     def submit(self, block: Block) -> Submitted:
         if len(self._remembered) > _REMEMBERED or self._workers.whole_batches:
             self._remembered.clear()
+        if block.context is not None:
+            self._last = block.context
         prefixes = block.prefixes or [""] * len(block.lines)
         plans = self._plan(block.lines, prefixes)
+        reusable = not (self._config.sampling or self._router.context)
         tasks, new = [], []
-        for number, (plan, prefix) in enumerate(zip(plans, prefixes, strict=True), block.first):
+        rows = zip(plans, prefixes, block.directions, strict=True)
+        for index, (plan, prefix, direction) in enumerate(rows):
+            if block.opens and block.opens[index]:
+                self._last = ()
             own = []
             for place, sentence in enumerate(plan.sentences):
-                key = sentence.original, sentence.text, sentence.marks, prefix
-                if self._setting.config.sampling or key not in self._remembered:
-                    self._remembered[key] = self._tasks(sentence, prefix, number, place)
+                key = sentence.original, sentence.text, sentence.marks, prefix, direction
+                if not (reusable and key in self._remembered):
+                    setting, line = self._router.setting(direction), block.first + index
+                    self._remembered[key] = self._tasks(setting, sentence, prefix, line, place)
                     new += self._remembered[key]
                 own.append(self._remembered[key])
                 prefix = ""
             tasks.append(own)
-        return Submitted(block, plans, tasks, self._workers.submit(new))
+        return Submitted(block, plans, tasks, self._workers.submit(new), self._last)
 
     def _plan(self, lines: Sequence[str], prefixes: Sequence[str]) -> list[Plan]:
-        if self._setting.config.raw:
+        if self._config.raw:
             return self._planner.plan_raw(lines)
         pairs = list(zip(lines, prefixes, strict=True))
         free = iter(self._planner.plan([line for line, prefix in pairs if not prefix]))
@@ -82,12 +70,17 @@ class Dispatcher:
             for line, prefix in pairs
         ]
 
-    def _tasks(self, sentence: Sentence, prefix: str, line: int, place: int) -> list[SentenceTask]:
-        config = self._setting.config
+    def _tasks(
+        self, setting: Setting, sentence: Sentence, prefix: str, line: int, place: int
+    ) -> list[SentenceTask]:
+        config = self._config
         try:
-            return [
-                SentenceTask(self._setting, sentence, prefix, (config.seed, line, place, draw))
-                for draw in range(config.candidates if config.sampling else 1)
+            tasks = [
+                SentenceTask(setting, sentence, prefix, (config.seed, line, place, n), self._last)
+                for n in range(config.candidates if config.sampling else 1)
             ]
         except NmtkitError as error:
             raise NmtkitError(f"Line {line + 1}: {error}") from None
+        if setting.context:
+            self._last = tasks[0]
+        return tasks

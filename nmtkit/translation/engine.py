@@ -2,67 +2,125 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from nmtkit.checkpoint import Checkpoint
-from nmtkit.config.model import MAX_POSITIONS
+from nmtkit.config.families import ModelConfig
+from nmtkit.config.model import MAX_POSITIONS, TransformerConfig
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.selection import choose_backend
-from nmtkit.models.families import stepping
+from nmtkit.kernels.memory import is_out_of_memory
+from nmtkit.kernels.selection import Backend, choose_backend
+from nmtkit.models.families import Model, stepping
 from nmtkit.search.ensemble import Ensemble
 from nmtkit.search.grammar import Grammar
-from nmtkit.search.search import Capacity, Search
-from nmtkit.translation.dispatch import BLOCK_LINES
+from nmtkit.search.host import HostSlots
+from nmtkit.search.search import Search, SlotsKind
+from nmtkit.search.shrinking import ShrinkingSearch
+from nmtkit.search.state import Capacity
+from nmtkit.translation.blocks import BLOCK_LINES
 from nmtkit.translation.unknown_words import spellings
 from nmtkit.translation.workers import Work, Workers
 
 # Numbers in one worker's cache if every sentence ran to its limit. A fifth of it is usual.
-_CACHE_BUDGET = {"cpu": 1 << 28, "cuda": 1 << 31}
+_CPU_CACHE_BUDGET = 1 << 28
+_GPU_BYTES_PER_CACHED_NUMBER = 16
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
 _ROWS = {"cpu": 288, "cuda": 4096}
 
 
 class Engine:
-    def __init__(self, checkpoints: Sequence[Checkpoint], config: TranslationConfig) -> None:
-        first, self._config = checkpoints[0], config
+    def __init__(
+        self, checkpoints: Sequence[Checkpoint], config: TranslationConfig, phrases: bool
+    ) -> None:
+        """`phrases` says whether any request may have some."""
+        first = checkpoints[0]
         if len({_vocabulary(checkpoint) for checkpoint in checkpoints}) > 1:
             raise NmtkitError("The models of an ensemble must have the same tokenizers.")
         shapes = [checkpoint.config for checkpoint in checkpoints]
         self.backend = choose_backend(shapes, config.device, config.precision)
-        self.models = [checkpoint.model(self.backend.kernels()) for checkpoint in checkpoints]
+        self.models = [_load(checkpoint, self.backend) for checkpoint in checkpoints]
         target = first.tokenizers.target
-        self._grammar = Grammar.of(
+        grammar = Grammar.of(
             spellings(target, config), first.config.target_vocab_size, target.end_id
         )
-        kind = self.backend.device.partition(":")[0]
-        entry_size = sum(shape.entry_size for shape in shapes)
-        slots = config.batch_size or max(_ROWS[kind] // max(config.width, 3), 1)
-        budget = _CACHE_BUDGET[kind] // entry_size
-        self._capacity = Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config)
-        self._worker_count = config.cores if kind == "cpu" else 1
+        device = self.backend.device.partition(":")[0]
+        self._slots = config.batch_size or max(_ROWS[device] // max(config.width, 3), 1)
+        entries = _cache_budget(self.backend.device) // sum(shape.entry_size for shape in shapes)
+        kind: SlotsKind = HostSlots
+        if self.backend.triton and not (phrases or config.sampling) and _can_be_recorded(shapes):
+            from nmtkit.search.device.slots import DeviceSlots
+
+            kind = DeviceSlots
+        # Not a method: through a cycle, a GPU's memory would outlive the engine.
+        self._build = partial(_search, self.models, grammar, config, kind, entries / self._slots)
+        self._worker_count = config.cores if device == "cpu" else 1
+        # On a GPU, one block at a time would leave most slots empty.
+        self._repeatable = device == "cpu" and self.backend.precision != "int8"
         # Enough that no worker runs dry while the oldest block waits for its longest sentence.
-        self.blocks_ahead = 2 + self._worker_count * (1 + 4 * slots // BLOCK_LINES)
-        self._idle: list[Search[Work]] = []
+        self.blocks_ahead = 2 + self._worker_count * (1 + 4 * self._slots // BLOCK_LINES)
+        self._idle: list[ShrinkingSearch[Work]] = []
 
     def workers(self) -> Workers:
-        return Workers(self._worker_count, self._search, self.backend.precision != "int8")
+        return Workers(self._worker_count, self._lend_search, self._repeatable)
 
     @contextmanager
-    def _search(self) -> Iterator[Search[Work]]:
+    def _lend_search(self) -> Iterator[ShrinkingSearch[Work]]:
         """Searches are kept between calls, since their memory is slow to touch the first time."""
         try:
             search = self._idle.pop()
         except IndexError:
-            steps = [stepping(model, self._capacity.entries) for model in self.models]
-            model = steps[0] if len(steps) == 1 else Ensemble(steps)
-            search = Search(model, self._grammar, self._config, self._capacity)
+            search = ShrinkingSearch(self._build, self._slots)
         with self.backend.on_one_core():
             yield search
         if not search.running:
             self._idle.append(search)
 
 
+def _search(
+    models: Sequence[Model],
+    grammar: Grammar,
+    config: TranslationConfig,
+    kind: SlotsKind,
+    entries_per_slot: float,
+    slots: int,
+) -> Search[Work]:
+    budget = round(entries_per_slot * slots)
+    capacity = Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config)
+    steps = [stepping(model, capacity.entries) for model in models]
+    return Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity, kind)
+
+
+def _load(checkpoint: Checkpoint, backend: Backend) -> Model:
+    try:
+        return checkpoint.model(backend.kernels())
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise NmtkitError(
+                f"The model does not fit in the free memory of {backend.device}. Free some, or "
+                "choose another --device."
+            ) from error
+        raise
+
+
+def _cache_budget(device: str) -> int:
+    if device == "cpu":
+        return _CPU_CACHE_BUDGET
+    import torch
+
+    return torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_CACHED_NUMBER
+
+
+def _can_be_recorded(shapes: Sequence[ModelConfig]) -> bool:
+    """Ensembles and recurrent models compute on the host within a step.
+
+    With pictures, other threads use the GPU, and recording would free their cuBLAS workspaces.
+    """
+    first, *others = shapes
+    return not others and isinstance(first, TransformerConfig) and not first.picture_width
+
+
 def _vocabulary(checkpoint: Checkpoint) -> tuple[object, ...]:
     source, target = checkpoint.tokenizers
     size = checkpoint.config.target_vocab_size
-    return source.fingerprint, target.fingerprint, size, checkpoint.start_id
+    return source.fingerprint, target.fingerprint, size, checkpoint.start_id, checkpoint.tags

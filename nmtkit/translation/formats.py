@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig, TranslationConfig
 from nmtkit.errors import NmtkitError
+from nmtkit.forced.teacher import Context
 from nmtkit.metrics.links import pharaoh
 from nmtkit.plural import counted
 from nmtkit.text.spreadsheets import kept_as_text
-from nmtkit.translation.dispatch import Block
+from nmtkit.translation.blocks import Block
 from nmtkit.translation.records import Record
 from nmtkit.translation.results import Translation
 
@@ -28,6 +29,7 @@ class Written(NamedTuple):
     output: str
     report: str
     suspicions: dict[str, int]
+    context: Context  # For a resumed job, if the next block goes on with the document.
 
 
 @dataclass
@@ -80,9 +82,8 @@ class Formatter:
                 suspicions.update(best.suspicions)
                 cells = map(_cell, (", ".join(best.suspicions), record.text, best.text))
                 report.append("\t".join((str(number + 1), *cells)) + "\n")
-        return Written(
-            block.first, len(output), tokens, "".join(output), "".join(report), suspicions
-        )
+        texts = "".join(output), "".join(report)
+        return Written(block.first, len(output), tokens, *texts, suspicions, block.context or ())
 
     def _plain(self, _: int, record: Record, ranked: Sequence[Translation]) -> str:
         return record.with_text(self._ending_in_links(ranked[0], ranked[0].text)) + "\n"

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import pairwise
 from pathlib import Path
 
 from nmtkit.config.translation import ShardConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.files import is_plain_file_name
+from nmtkit.forced.teacher import Context
 from nmtkit.plural import counted
 from nmtkit.text.lines import is_standard_stream, open_output
 from nmtkit.translation.formats import REPORT_HEADER, Formatter, Summary, Written
@@ -45,27 +46,29 @@ class Job:
         elif not survey and self.shard.num_shards > 1:
             raise NmtkitError("--num-shards must count the lines first, so give a file to -i.")
         else:
-            sizes = self._shard(survey) if survey else None
+            sizes = _joined(self._shard(survey)) if survey else None
             with self.progress(sum(sizes.values()) if sizes else None, 0) as advance:
-                self._write(self._translate(sizes, advance), summary)
+                self._write(self._translate(sizes, advance, {}), summary)
         if self.ranks.number == 0:
             log.info("%s", summary)
 
     def _run_resumably(self, survey: Survey, output: Path, summary: Summary) -> None:
-        sizes, ranks = self._shard(survey), self.ranks
+        runs, ranks = self._shard(survey), self.ranks
+        sizes, own_runs = _joined(runs), runs[ranks.number :: ranks.size]
         journal = Journal(output, self.translator, (survey, self.source.layout))
         with journal.claimed() if ranks.number == 0 else nullcontext():
             ranks.wait_for_all()
             done = journal.index().keys() & sizes.keys()
             if ranks.number == 0:
                 _say_where_it_starts(journal, sum(sizes[first] for first in done))
-            own = dict(islice(sizes.items(), ranks.number, None, ranks.size))
+            own = _joined(own_runs)
+            contexts = _contexts(journal, own_runs, done)
             already = sum(own[first] for first in done & own.keys())
             with (
                 journal.appending() as append,
                 self.progress(sum(own.values()), already) as advance,
             ):
-                for written in self._translate(own.keys() - done, advance):
+                for written in self._translate(own.keys() - done, advance, contexts):
                     append(written)
             if self.source.survey() != survey:
                 journal.remove()
@@ -75,18 +78,25 @@ class Job:
                 self._write(journal.read(sizes), summary)
                 journal.remove()
 
-    def _shard(self, survey: Survey) -> dict[int, int]:
-        """The part of `survey.sizes` that falls to this job."""
-        count, shard = len(survey.sizes), self.shard
+    def _shard(self, survey: Survey) -> list[dict[int, int]]:
+        """The runs of blocks that fall to this job."""
+        count, shard = len(survey.runs), self.shard
         start, stop = (count * n // shard.num_shards for n in (shard.shard_id, shard.shard_id + 1))
-        return dict(islice(survey.sizes.items(), start, stop))
+        return survey.runs[start:stop]
 
     def _translate(
-        self, firsts: Container[int] | None, advance: Callable[[int], None]
+        self,
+        firsts: Container[int] | None,
+        advance: Callable[[int], None],
+        contexts: dict[int, Context],
     ) -> Iterator[Written]:
         """The blocks that begin at these lines, or all of them."""
         formatter = Formatter(self.translator.config, self.source.layout)
-        blocks = (each for each in self.source.blocks() if firsts is None or each.first in firsts)
+        blocks = (
+            block._replace(context=contexts.get(block.first))
+            for block in self.source.blocks()
+            if firsts is None or block.first in firsts
+        )
         with closing(self.translator.translate_blocks(blocks)) as translated:
             for block, translations in translated:
                 yield formatter.write(block, translations)
@@ -103,6 +113,21 @@ class Job:
                 if report:
                     report.write(written.report)
                 summary.add(written)
+
+
+def _joined(runs: Iterable[dict[int, int]]) -> dict[int, int]:
+    return {first: size for run in runs for first, size in run.items()}
+
+
+def _contexts(
+    journal: Journal, runs: Iterable[dict[int, int]], done: Container[int]
+) -> dict[int, Context]:
+    """What precedes each block at which an earlier job stopped within a document."""
+    neighbours = (pair for run in runs for pair in pairwise(run))
+    stops = {last: first for last, first in neighbours if last in done and first not in done}
+    return (
+        {stops[written.first]: written.context for written in journal.read(stops)} if stops else {}
+    )
 
 
 def _say_where_it_starts(journal: Journal, lines_done: int) -> None:

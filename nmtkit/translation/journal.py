@@ -78,10 +78,11 @@ def _describe(translator: Translator) -> Iterator[object]:
     precision = translator.engine.backend.precision
     harmless = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
     yield {name: value for name, value in asdict(translator.config).items() if name not in harmless}
-    yield precision, translator.direction, translator.glossary and translator.glossary.terms
+    yield precision, translator.glossary and translator.glossary.terms
     yield translator.dictionary and translator.dictionary.words
     for checkpoint in translator.checkpoints:
-        yield checkpoint.config, checkpoint.max_source_length
+        yield checkpoint.config, checkpoint.max_source_length, checkpoint.context
+        yield checkpoint.directions, checkpoint.languages, checkpoint.tags
         yield [tokenizer.fingerprint for tokenizer in checkpoint.tokenizers]
         yield {name: zlib.crc32(values.data) for name, values in sorted(checkpoint.weights.items())}
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nmtkit.checkpoint import Checkpoint, Direction
+from nmtkit.checkpoint import Checkpoint
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.alphabet import Alphabet
 from nmtkit.text.glossary import Glossary
@@ -34,10 +34,8 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(
-        self, checkpoint: Checkpoint, direction: Direction, glossary: Glossary | None
-    ) -> None:
-        self._tokenizer, self._language = checkpoint.tokenizers.source, direction.source
+    def __init__(self, checkpoint: Checkpoint, language: str, glossary: Glossary | None) -> None:
+        self._tokenizer, self._language = checkpoint.tokenizers.source, language
         self._max_length, self._glossary = checkpoint.max_source_length, glossary
         self._alphabet = Alphabet(self._tokenizer)
         self._hider = Hider(checkpoint.tokenizers, self._alphabet)

@@ -1,59 +1,88 @@
 """The input of `translate`, as numbered blocks of lines."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nmtkit.config.translation import FormatConfig
-from nmtkit.data.manifest import DataFolder
+from nmtkit.data.manifest import Corpus, DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.plural import counted
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks, read_lines
-from nmtkit.translation.dispatch import Block, in_blocks
+from nmtkit.text.tokenizer import normalize
+from nmtkit.translation.blocks import Block, in_blocks
 from nmtkit.translation.records import RecordReader
 
+# What a file beside the input must hold, by the field of a block that it fills.
+_WANTED = {
+    "prefixes": "one prefix for each line; it may be empty",
+    "documents": "each line's document",
+}
 
-def split_text(data: Path, split: str) -> Path:
-    """The file in a data folder that holds a split's source text."""
-    splits = DataFolder.open(data).corpora[0].splits
-    if split not in splits:
+
+def corpus_with(split: str, data: Path, source: str | None, target: str | None) -> Corpus:
+    """The corpus of a data folder that has this split for the languages given."""
+    corpora = {
+        each.languages: each for each in DataFolder.open(data).corpora if split in each.splits
+    }
+    if not corpora:
         raise NmtkitError(f"{data} has no {split} split. Give `nmtkit preprocess` --{split}pref.")
-    return splits[split].text_paths["source"]
+    fitting = [
+        corpus
+        for (own_source, own_target), corpus in corpora.items()
+        if len(corpora) == 1 or (source in (None, own_source) and target in (None, own_target))
+    ]
+    if len(fitting) != 1:
+        pairs = ", ".join(map("-".join, corpora))
+        raise NmtkitError(f"{data} has {split} splits for {pairs}. Choose one with -s and -t.")
+    return fitting[0]
 
 
 class Survey(NamedTuple):
-    sizes: dict[int, int]  # Of each block, by its first line.
+    # The size of each block by its first line, in runs that need nothing from each other.
+    runs: list[dict[int, int]]
     checksum: int
 
 
 class Source(NamedTuple):
     path: Path | None
-    prefix_path: Path | None
+    beside: dict[str, Path]  # Files with a line for each of its lines, named as in `_WANTED`.
     encoding: str
     layout: FormatConfig
     max_line_bytes: int
+    arranged: Callable[[Iterable[Block]], Iterator[Block]]  # The translator's.
 
     @property
     def can_be_reread(self) -> bool:
-        paths = [self.path, self.prefix_path] if self.prefix_path else [self.path]
+        paths = [self.path, *self.beside.values()]
         return all(path and not is_standard_stream(path) and path.is_file() for path in paths)
 
     def survey(self) -> Survey:
         """Read it all, so that a fault near the end shows before hours are spent."""
-        sizes, checksum = {}, 0
+        runs: list[dict[int, int]] = []
+        checksum = 0
         for block in self.blocks():
-            sizes[block.first] = len(block.lines)
+            if not block.continues:
+                runs.append({})
+            runs[-1][block.first] = len(block.lines)
             parts = [record.with_text(record.text) for record in block.payload]
             checksum = zlib.crc32("\n".join([*parts, *block.prefixes, ""]).encode(), checksum)
-        return Survey(sizes, checksum)
+            checksum = zlib.crc32(bytes(block.opens), checksum)
+        return Survey(runs, checksum)
 
     def blocks(self) -> Iterator[Block]:
         """A file's blocks are full; a pipe's hold what has come. Their payload is the records."""
-        reader, first = RecordReader(self.layout), 0
-        prefixes = read_lines(self.prefix_path, self.encoding) if self.prefix_path else iter(())
-        arrivals = self._arrivals()
+        return self.arranged(self._read())
+
+    def _read(self) -> Iterator[Block]:
+        if sum(map(is_standard_stream, [self.path, *self.beside.values()])) > 1:
+            raise NmtkitError("Only one input can be standard input. Give the others as files.")
+        reader, first, arrivals = RecordReader(self.layout), 0, self._arrivals()
+        others = {name: read_lines(path, self.encoding) for name, path in self.beside.items()}
+        if "documents" in others:
+            others["documents"] = map(normalize, others["documents"])
         for lines in arrivals:
             records = []
             for number, line in enumerate(lines, first + 1):
@@ -61,13 +90,18 @@ class Source(NamedTuple):
                     records.append(reader.read(line))
                 except NmtkitError as error:
                     raise NmtkitError(f"{input_name(self.path)}, line {number}: {error}") from None
-            own = list(islice(prefixes, len(lines)))
-            if self.prefix_path and len(own) < len(lines):
-                raise self._unequal(first + len(lines) + sum(map(len, arrivals)), first + len(own))
-            yield Block(first, [record.text for record in records], own, records)
+            own: dict[str, Any] = {
+                name: list(islice(other, len(lines))) for name, other in others.items()
+            }
+            for name, found in own.items():
+                if len(found) < len(lines):
+                    total = first + len(lines) + sum(map(len, arrivals))
+                    raise self._unequal(name, total, first + len(found))
+            yield Block(first, [record.text for record in records], payload=records, **own)
             first += len(lines)
-        if surplus := sum(1 for _ in prefixes):
-            raise self._unequal(first, first + surplus)
+        for name, other in others.items():
+            if surplus := sum(1 for _ in other):
+                raise self._unequal(name, first, first + surplus)
 
     def _arrivals(self) -> Iterator[list[str]]:
         reads: Iterable[Iterable[str]] = read_blocks(
@@ -77,8 +111,8 @@ class Source(NamedTuple):
             reads = [chain.from_iterable(reads)]
         return chain.from_iterable(map(in_blocks, reads))
 
-    def _unequal(self, lines: int, prefixes: int) -> NmtkitError:
+    def _unequal(self, name: str, lines: int, others: int) -> NmtkitError:
         return NmtkitError(
-            f"{input_name(self.path)} has {counted(lines, 'line')} and {self.prefix_path} has "
-            f"{prefixes:,}. Give one prefix for each line; it may be empty."
+            f"{input_name(self.path)} has {counted(lines, 'line')} and {self.beside[name]} has "
+            f"{others:,}. Give {_WANTED[name]}."
         )

@@ -7,6 +7,7 @@ from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.alignment import Aligner
+from nmtkit.forced.teacher import Context, encode_context
 from nmtkit.metrics.checks import changes_numbers, is_much_shorter
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.tokenizer import Tokenizers
@@ -22,7 +23,7 @@ _TERM_COST = 3.0
 
 
 class Setting(NamedTuple):
-    """What all of a translator's sentences share."""
+    """What the sentences of one direction share."""
 
     config: TranslationConfig
     tokenizers: Tokenizers
@@ -31,15 +32,23 @@ class Setting(NamedTuple):
     aligner: Aligner | None  # If the model has attention.
     word_writer: WordWriter | None  # If it is word-level.
     target_is_spaced: bool
+    context: int  # The most earlier sentences to read.
+    max_source_length: int  # With those.
 
 
 class SentenceTask:
     """A translation that lacks a glossary term gets a second, constrained search."""
 
     def __init__(
-        self, setting: Setting, sentence: Sentence, prefix_text: str, seed: Sequence[int]
+        self,
+        setting: Setting,
+        sentence: Sentence,
+        prefix_text: str,
+        seed: Sequence[int],
+        after: "SentenceTask | Context" = (),
     ) -> None:
-        self._setting, self._sentence = setting, sentence
+        self._setting, self._sentence, self.after = setting, sentence, after
+        self._context: Context = ()
         target = setting.tokenizers.target
         self._prefix_text = prefix_text and sentence.disguise(prefix_text)
         [prefix] = target.encode([self._prefix_text]) if prefix_text else [[]]
@@ -52,6 +61,15 @@ class SentenceTask:
                 "tokens that a model takes at once. Without --raw, a long line is split."
             )
         self.translations: list[Translation] = []
+
+    def begin(self) -> None:
+        # Letting go of the task before keeps a long document from staying in memory.
+        self._context, self.after = context_of(self.after), ()
+        self.request = self._request(self._sentence, self.request.prefix, self.request.seed)
+
+    def context_for_next(self) -> Context:
+        own = self._sentence.original, self.translations[0].text
+        return [*self._context, own][-self._setting.context :]
 
     def finish(self, hypotheses: list[Hypothesis]) -> bool:
         sentence = self._sentence
@@ -80,9 +98,11 @@ class SentenceTask:
         config, tokenizers, prompt, start_id, *_ = self._setting
         limit = int(config.max_len_a * len(sentence.ids)) + config.max_len_b
         limit = min(max(limit, config.min_len, len(prefix), 1), _LONGEST)
-        return Request(
-            [*prompt, *sentence.ids, tokenizers.source.end_id], [start_id], limit, prefix, (), seed
-        )
+        source, opening = [*sentence.ids, tokenizers.source.end_id], [start_id]
+        if self._context:
+            room = self._setting.max_source_length - len(source), _LONGEST - limit
+            source[:0], opening[1:] = encode_context(tokenizers, self._context, *room)
+        return Request([*prompt, *source], opening, limit, prefix, (), seed)
 
     def _accept(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[str]:
         """Make translations of the hypotheses, and return their texts as the model wrote them."""
@@ -117,3 +137,8 @@ class SentenceTask:
         return Translation(
             text, score, hypothesis.log_prob, length, tuple(suspicions), tuple(links)
         )
+
+
+def context_of(last: SentenceTask | Context) -> Context:
+    """What follows from a finished task."""
+    return last.context_for_next() if isinstance(last, SentenceTask) else last

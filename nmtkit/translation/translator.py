@@ -1,34 +1,38 @@
 """From lines to lines: the class behind `nmtkit translate`."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import starmap
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.forced.alignment import Aligner
-from nmtkit.forced.teacher import Teacher
 from nmtkit.importers.locate import load_model
 from nmtkit.metrics.consensus import agreements
 from nmtkit.text.dictionary import Dictionary
 from nmtkit.text.glossary import Glossary
+from nmtkit.text.languages import Direction
 from nmtkit.text.lines import clean_text
-from nmtkit.text.spans import is_unspaced
-from nmtkit.translation.dispatch import Block, Dispatcher, in_blocks
+from nmtkit.translation.blocks import Block, in_blocks, in_documents
+from nmtkit.translation.dispatch import Dispatcher
 from nmtkit.translation.engine import Engine
 from nmtkit.translation.planning import Plan, Planner
 from nmtkit.translation.read_ahead import read_ahead
 from nmtkit.translation.results import Translation, best_combinations, join
-from nmtkit.translation.tasks import SentenceTask, Setting
-from nmtkit.translation.unknown_words import WordWriter
+from nmtkit.translation.routes import Router
+from nmtkit.translation.tasks import SentenceTask, context_of
+from nmtkit.translation.workers import Workers
 
 Model = str | os.PathLike[str] | Checkpoint
 Terms = Mapping[str, str] | str | os.PathLike[str]
 _Table = TypeVar("_Table", Glossary, Dictionary)
+Translated = tuple[Block, list[list[Translation]]]
+
+# A document keeps only one sentence in the search, so a full search needs many more lines.
+_DOCUMENTS_AHEAD = 16
 
 
 class Translator:
@@ -55,55 +59,81 @@ class Translator:
         self.checkpoints = [
             m if isinstance(m, Checkpoint) else load_model(m, *languages) for m in models
         ]
-        checkpoint = self.checkpoints[0]
-        self.direction = checkpoint.direction(*languages)
         self._refuse_what_the_model_lacks()
-        self.engine = Engine(self.checkpoints, config)
-        self._planner = Planner(checkpoint, self.direction, self.glossary)
-        members = zip(self.checkpoints, self.engine.models, strict=True)
-        watched, weights = max(members, key=lambda member: member[0].config.attends)
-        teacher = Teacher(watched, self.direction, weights)
-        self.aligner = Aligner(teacher)
-        tokenizers, aligner = (
-            checkpoint.tokenizers,
-            self.aligner if watched.config.attends else None,
-        )
-        by_word = tokenizers.target.word_level
-        writer = WordWriter(tokenizers, aligner, config, self.dictionary) if by_word else None
-        spaced = not is_unspaced(self.direction.target)
-        self._setting = Setting(
-            config, tokenizers, teacher.prompt, teacher.start_id, aligner, writer, spaced
-        )
+        self.engine = Engine(self.checkpoints, config, phrases=self.glossary is not None)
+        self.router = Router(self.checkpoints, self.engine.models, config, self.dictionary)
+        self._planner = Planner(self.checkpoints[0], self.router.source, self.glossary)
 
-    def translate(self, lines: Iterable[str]) -> list[str]:
-        """The best translation of each line."""
-        return [translations[0].text for translations in self.stream(lines)]
+    def translate(
+        self, lines: Iterable[str], documents: Iterable[Hashable] | None = None
+    ) -> list[str]:
+        """The best translation of each line. `documents` names the one that each belongs to."""
+        return [translations[0].text for translations in self.stream(lines, documents)]
 
-    def stream(self, lines: Iterable[str]) -> Iterator[list[Translation]]:
+    def stream(
+        self, lines: Iterable[str], documents: Iterable[Hashable] | None = None
+    ) -> Iterator[list[Translation]]:
         """The `nbest` translations of each line with their scores, lazily and in order."""
         if isinstance(lines, str):
             raise TypeError("Give a list of lines, not one string.")
-        for _, translations in self.translate_blocks(
-            _blocks(starmap(self._checked, enumerate(lines, 1)))
-        ):
+        blocks = _blocks(starmap(self._checked, enumerate(lines, 1)), documents)
+        for _, translations in self.translate_blocks(self.arranged(blocks)):
             yield from translations
 
-    def translate_blocks(
-        self, blocks: Iterable[Block]
-    ) -> Generator[tuple[Block, list[list[Translation]]], None, None]:
+    def arranged(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """All of an input's blocks, made ready for `translate_blocks`."""
+        directed = map(self.router.directed, blocks)
+        return in_documents(directed) if self.router.context else directed
+
+    def translate_blocks(self, blocks: Iterable[Block]) -> Generator[Translated, None, None]:
         """Each block is answered when it is done, even while `blocks` waits for more input."""
         with closing(self.engine.workers()) as workers:
-            submit = Dispatcher(self._planner, self._setting, workers).submit
-            with closing(read_ahead(map(submit, blocks), self.engine.blocks_ahead)) as submitted:
-                for block, plans, tasks, done in submitted:
-                    done.result()
-                    yield block, list(map(self._assemble, plans, tasks))
+            if to_pivot := self.router.to_pivot:
+                yield from self._pivoted(blocks, to_pivot, workers)
+            else:
+                yield from self._translated(blocks, self._planner, workers)
+
+    def _translated(
+        self, blocks: Iterable[Block], planner: Planner, workers: Workers
+    ) -> Iterator[Translated]:
+        submit = Dispatcher(planner, self.router, workers).submit
+        ahead = self.engine.blocks_ahead * (_DOCUMENTS_AHEAD if self.router.context else 1)
+        with closing(read_ahead(map(submit, blocks), ahead)) as submitted:
+            for block, plans, tasks, done, last in submitted:
+                done.result()
+                translations = list(map(self._assemble, plans, tasks, block.directions))
+                yield block._replace(context=context_of(last)), translations
+
+    def _pivoted(
+        self, blocks: Iterable[Block], to_pivot: Direction, workers: Workers
+    ) -> Iterator[Translated]:
+        """The scores are those of the second leg, and the suspicions those of both."""
+        first_legs = (
+            Block(each.first, each.lines, payload=[each], directions=[to_pivot] * len(each.lines))
+            for each in blocks
+        )
+        second_legs = (
+            leg.payload[0]._replace(
+                lines=[ranked[0].text for ranked in halfway], payload=[leg.payload[0], halfway]
+            )
+            for leg, halfway in self._translated(first_legs, self._planner, workers)
+        )
+        planner = Planner(self.checkpoints[0], to_pivot.target, None)
+        for leg, translations in self._translated(second_legs, planner, workers):
+            block, halfway = leg.payload
+            yield block, list(map(_suspected_also, translations, halfway))
 
     def _refuse_what_the_model_lacks(self) -> None:
         if self.config.print_alignment and not any(c.config.attends for c in self.checkpoints):
             raise NmtkitError(
                 "This model has no attention, from which links are read. Leave out "
                 "--print-alignment, or use another model."
+            )
+        by_words = self.glossary or self.dictionary or self.config.print_alignment
+        if self.config.pivot and by_words:
+            raise NmtkitError(
+                "With --pivot no step has both the source and the translation, which --glossary, "
+                "--replace-unk and --print-alignment need."
             )
         if self.dictionary and not self.checkpoints[0].tokenizers.target.word_level:
             raise NmtkitError(
@@ -122,8 +152,10 @@ class Translator:
             raise NmtkitError(f"Line {number} is longer than max_line_bytes. Split it.")
         return clean_text(line)
 
-    def _assemble(self, plan: Plan, tasks: list[list[SentenceTask]]) -> list[Translation]:
-        config, language = self.config, self.direction.target
+    def _assemble(
+        self, plan: Plan, tasks: list[list[SentenceTask]], direction: Direction | None
+    ) -> list[Translation]:
+        config, language = self.config, direction.target if direction else ""
         if config.candidates == 1:
             return [join(plan, [own[0].translations[0] for own in tasks], language)]
         choices = [[each for task in own for each in task.translations] for own in tasks]
@@ -150,8 +182,18 @@ def _by_agreement(translations: list[Translation]) -> list[Translation]:
     return [translations[n] for n in sorted(range(len(scores)), key=lambda n: -scores[n])]
 
 
-def _blocks(lines: Iterator[str]) -> Iterator[Block]:
-    first = 0
+def _suspected_also(ranked: list[Translation], halfway: list[Translation]) -> list[Translation]:
+    earlier = halfway[0].suspicions
+    return [t._replace(suspicions=tuple(dict.fromkeys(earlier + t.suspicions))) for t in ranked]
+
+
+def _blocks(lines: Iterator[str], documents: Iterable[Hashable] | None) -> Iterator[Block]:
+    first, names = 0, iter(() if documents is None else documents)
     for block in in_blocks(lines):
-        yield Block(first, block)
+        own = list(islice(names, len(block)))
+        if documents is not None and len(own) < len(block):
+            raise NmtkitError(f"Line {first + len(own) + 1} has no document. Give one for each.")
+        yield Block(first, block, documents=own)
         first += len(block)
+    if list(islice(names, 1)):
+        raise NmtkitError(f"There are more documents than the {first:,} lines. Give one for each.")

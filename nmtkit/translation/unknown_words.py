@@ -72,6 +72,6 @@ class WordWriter:
         """[target, source]. Failing the model's own, it is on unknown words near the diagonal."""
         if self._aligner and (weights := self._aligner.token_weights(pair)) is not None:
             return weights
-        columns, rows = (np.linspace(0, 1, len(side), dtype=np.float32) for side in pair)
+        columns, rows = (np.linspace(0, 1, len(side), dtype=np.float32) for side in pair[:2])
         nearness = 2 - np.abs(rows[:, None] - columns)
         return nearness * np.where(np.equal(pair.source, self._source.unknown_id), 3, 1)

@@ -5,13 +5,21 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Protocol
+from itertools import takewhile
+from typing import Any, Protocol
 
 from nmtkit.search.interface import Hypothesis, Request
-from nmtkit.search.search import Search
+from nmtkit.search.shrinking import ShrinkingSearch
 
 
 class Task(Protocol):
+    @property
+    def after(self) -> Any:
+        """What it builds on, if anything. It waits if that is an unfinished task."""
+
+    def begin(self) -> None:
+        """Called on a worker, while `after` is set."""
+
     @property
     def request(self) -> Request: ...
 
@@ -37,12 +45,13 @@ class Workers:
     def __init__(
         self,
         count: int,
-        open_search: Callable[[], AbstractContextManager[Search[Work]]],
+        open_search: Callable[[], AbstractContextManager[ShrinkingSearch[Work]]],
         whole_batches: bool,
     ) -> None:
         self._count, self._open_search, self.whole_batches = count, open_search, whole_batches
         self._threads: list[threading.Thread] = []
         self._queue: deque[Work] = deque()
+        self._followers: dict[int, list[Work]] = {}  # By the id of each unfinished task.
         self._unfinished: set[_Batch] = set()
         self._changed = threading.Condition()
         self._stop: BaseException | None = None
@@ -56,7 +65,9 @@ class Workers:
                 batch.set_result(None)
                 return batch
             self._unfinished.add(batch)
-            self._queue.extend((task, batch) for task in tasks)
+            for task in tasks:
+                self._followers.get(id(task.after), self._queue).append((task, batch))
+                self._followers[id(task)] = []
             while len(self._threads) < min(self._count, len(self._queue)):
                 self._threads.append(threading.Thread(target=self._run, daemon=True))
                 self._threads[-1].start()
@@ -82,35 +93,48 @@ class Workers:
         except BaseException as error:
             self._halt(error)
 
-    def _work(self, search: Search[Work]) -> None:
+    def _work(self, search: ShrinkingSearch[Work]) -> None:
         waiting: deque[Work] = deque()
         while not self._stop:
             # New sources are encoded a handful at a time, which is quicker than one by one.
             if search.free_slots * 8 >= search.free_slots + search.running:
                 if not waiting:
                     waiting += self._take(search)
-                while waiting and search.add(waiting[0], waiting[0][0].request):
+                while waiting and search.add(waiting[0], _request(waiting[0][0])):
                     waiting.popleft()
             for (task, batch), hypotheses in search.step() if search.running else ():
                 if task.finish(hypotheses):
-                    self._count_finished(batch)
+                    waiting += self._count_finished(task, batch)
                 else:
                     waiting.appendleft((task, batch))
 
-    def _take(self, search: Search[Work]) -> list[Work]:
+    def _take(self, search: ShrinkingSearch[Work]) -> list[Work]:
         if self.whole_batches and search.running:
             return []
         with self._changed:
             self._changed.wait_for(lambda: self._queue or search.running or self._stop)
             if self.whole_batches and self._queue:
-                count = self._queue[0][1].unfinished
+                batch = self._queue[0][1]
+                count = sum(1 for _ in takewhile(lambda work: work[1] is batch, self._queue))
             else:  # A fair share, so that a short input keeps every core busy too.
                 count = min(search.free_slots, -(-len(self._queue) // self._count))
             return [self._queue.popleft() for _ in range(count)]
 
-    def _count_finished(self, batch: _Batch) -> None:
+    def _count_finished(self, task: Task, batch: _Batch) -> list[Work]:
+        """Returns the tasks of the batch that waited for this one. Others join the queue."""
         with self._changed:
+            followers = self._followers.pop(id(task))
+            if others := [work for work in followers if work[1] is not batch]:
+                self._queue.extendleft(reversed(others))
+                self._changed.notify()
             batch.unfinished -= 1
             if not batch.unfinished and not self._stop:
                 self._unfinished.remove(batch)
                 batch.set_result(None)
+        return [work for work in followers if work[1] is batch]
+
+
+def _request(task: Task) -> Request:
+    if task.after:
+        task.begin()
+    return task.request

@@ -3,12 +3,12 @@
 import json
 import math
 import unicodedata
-from itertools import count, islice
+from itertools import count, islice, starmap
 
 import pytest
 
 from nmtkit.config.translation import ModelUse
-from nmtkit.forced.scoring import Scorer
+from nmtkit.forced.scoring import Scorer, TextPair
 
 
 def text(lines):
@@ -56,7 +56,11 @@ def test_a_pair_scores_the_same_alone_and_in_a_corpus(score, pairs):
 def test_every_architecture_scores_in_int8_as_in_floats(any_checkpoint, pairs):
     some = list(zip(*pairs, strict=True))[:6]
     tuned, exact = (
-        list(Scorer(any_checkpoint, ModelUse(precision=precision, device="cpu")).score(some))
+        list(
+            Scorer(any_checkpoint, ModelUse(precision=precision, device="cpu")).score(
+                starmap(TextPair, some)
+            )
+        )
         for precision in ("auto", "fp32")
     )
     for ours, reference in zip(tuned, exact, strict=True):
@@ -66,7 +70,7 @@ def test_every_architecture_scores_in_int8_as_in_floats(any_checkpoint, pairs):
 def test_reads_only_a_little_ahead(make_checkpoint):
     numbers = count()
     endless = ((f"source {number} " * 20, "Ziel") for number in numbers)
-    scores = Scorer(make_checkpoint(), ModelUse(threads=1)).score(endless)
+    scores = Scorer(make_checkpoint(), ModelUse(threads=1)).score(starmap(TextPair, endless))
     assert len(list(islice(scores, 3))) == 3
     assert next(numbers) < 1000
 

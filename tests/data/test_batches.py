@@ -1,7 +1,6 @@
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from nmtkit.data import batches as batching
@@ -20,6 +19,10 @@ def pairs_of(batch):
     return [(tuple(batch.source[index]), tuple(batch.target[index])) for index in batch.indices]
 
 
+def all_pairs(split):
+    return [(tuple(split.source[index]), tuple(split.target[index])) for index in range(len(split))]
+
+
 def epoch_from(batches, position):
     """Each batch's position and pairs up to the end of the epoch, and the position after it."""
     taken = []
@@ -36,7 +39,7 @@ def epoch_from(batches, position):
 def test_an_epoch_has_each_pair_once_in_batches_that_fit(corpora, max_tokens, max_length, padded):
     taken, _ = epoch_from(Batches(corpora, max_tokens, max_length, 1, padded), Position())
     split = corpora[0].splits["train"]
-    everything = pairs_of(batching.Batch(split.source, split.target, np.arange(len(split))))
+    everything = all_pairs(split)
     fitting = [pair for pair in everything if max(map(len, pair)) <= max_length]
     assert sorted(pair for _, pairs in taken for pair in pairs) == sorted(fitting)
     for _, pairs in taken:
@@ -77,5 +80,5 @@ def test_corpora_are_drawn_evenly_by_their_weights(corpora, weights):
         taken, position = epoch_from(batches, position)
         drawn.update(pair for _, pairs in taken for pair in pairs)
     for weight, split in zip(weights, splits, strict=True):
-        own = Counter(pairs_of(batching.Batch(split.source, split.target, np.arange(len(split)))))
+        own = Counter(all_pairs(split))
         assert {drawn[pair] / count for pair, count in own.items()} == {4 * weight / max(weights)}

@@ -17,7 +17,7 @@ def test_the_manifest_lists_every_file(folder):
 
 def test_a_newer_format_is_refused_by_name(folder):
     manifest = folder / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 9'))
+    manifest.write_text(manifest.read_text().replace('"format_version": ', '"format_version": 9'))
     with pytest.raises(NmtkitError, match="data format 9"):
         DataFolder.open(folder)
 

@@ -18,7 +18,7 @@ def test_ctranslate2_gives_our_scores(any_checkpoint, nmtkit, tmp_path):
         [pair], scores=True
     )
     pieces = model.tokenizers.source.pieces()
-    source, target = ([pieces[token] for token in side] for side in pair)
+    source, target = ([pieces[token] for token in side] for side in pair[:2])
     start = [] if model.config.lead_in_id is None else [pieces[model.start_id]]
     [theirs] = ctranslate2.Translator(str(folder)).score_batch(
         [[*source, "</s>"]], [start + target]

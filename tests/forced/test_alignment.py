@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from nmtkit import Translator
-from nmtkit.forced.alignment import MAX_TOKENS
+from nmtkit.forced.alignment import MAX_TOKENS, Aligner
 from nmtkit.forced.evidence import blend_heads
+from nmtkit.forced.teacher import Teacher
+from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.metrics.links import pharaoh
 
 
@@ -32,8 +33,10 @@ def test_links_keep_their_pair_and_stay_within_its_words(any_checkpoint):
         ("the", "der"),
         ("the " * (MAX_TOKENS + 1), "der"),
     ]
-    links = list(Translator(any_checkpoint).aligner.word_links(pairs))
+    model = any_checkpoint.model(Int8Kernels())
+    aligner = Aligner(Teacher(any_checkpoint, any_checkpoint.direction(), model))
+    links = list(aligner.word_links(pairs))
     assert list(map(pharaoh, links[1:])) == ["", "0-0", ""]
     assert links[0]
     assert all(source < 5 and target < 6 for source, target in links[0])
-    assert list(Translator(any_checkpoint).aligner.word_links(pairs[:1])) == links[:1]
+    assert list(aligner.word_links(pairs[:1])) == links[:1]

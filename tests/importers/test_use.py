@@ -55,7 +55,7 @@ def test_each_of_nllbs_own_codes_gives_its_tag(build):
 )
 def test_a_language_that_is_lacking_gets_the_list(build, kind, source, target, message):
     with pytest.raises(NmtkitError, match=message):
-        Translator(build(kind).folder, source_lang=source, target_lang=target)
+        Translator(build(kind).folder, source_lang=source, target_lang=target).translate(["Hello"])
 
 
 def test_an_assumed_source_language_is_announced(nmtkit, build):

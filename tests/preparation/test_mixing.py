@@ -28,7 +28,7 @@ def test_validation_pairs_come_from_the_first_and_leave_all(preprocess, tmp_path
     report = json.loads(preprocess("--weight=3", "--weight=1", "--holdout=10").stdout)
     data = DataFolder.open(tmp_path / "data")
     assert [(each.name, each.weight) for each in data.corpora] == [("real", 3), ("more", 1)]
-    assert [each["share"] for each in report["corpora"]] == [270 / 560, 290 / 560]
+    assert [each["share"] for each in report["corpora"]] == pytest.approx([270 / 560, 290 / 560])
     assert (report["pairs_read"], report["splits"]["train"]["pairs"]) == (400, 380)
     held_out = set(data.corpora[0].splits["valid"].text("source"))
     for corpus in data.corpora:

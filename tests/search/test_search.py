@@ -15,7 +15,8 @@ from nmtkit.models.families import stepping
 from nmtkit.search.ensemble import Ensemble
 from nmtkit.search.grammar import Grammar
 from nmtkit.search.interface import Request
-from nmtkit.search.search import Capacity, Search
+from nmtkit.search.search import Search
+from nmtkit.search.state import Capacity
 
 END = 1
 WORDS = range(20, 28)  # With so few words allowed, the end token often makes the beam.
@@ -89,6 +90,21 @@ def test_stepping_equals_teacher_forcing(any_checkpoint, kernels):
     for request, [best] in zip(asked, found, strict=True):
         [forced] = teacher.force([TokenPair(request.source[:-1], best.tokens)], scores=True)
         assert len(best.tokens) >= 25
+        assert best.log_prob == pytest.approx(forced.log_probs.sum(), abs=2e-3)
+
+
+@pytest.mark.parametrize("kernels", [TorchKernels, Int8Kernels])
+def test_stepping_after_context_equals_teacher_forcing(any_checkpoint, kernels):
+    asked = [
+        request._replace(opening=[END, *range(30, 30 + length)])
+        for length, request in enumerate(requests(7, limit=12))
+    ]
+    found = search([any_checkpoint], asked, kernels, min_len=5)
+    teacher = Teacher(any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels()))
+    for request, [best] in zip(asked, found, strict=True):
+        source = request.source[:-1]
+        pair = TokenPair(source[3:], best.tokens, source[:3], request.opening[1:])
+        [forced] = teacher.force([pair], scores=True)
         assert best.log_prob == pytest.approx(forced.log_probs.sum(), abs=2e-3)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from nmtkit.files import locked
 from nmtkit.translation import formats
-from nmtkit.translation.dispatch import in_blocks
+from nmtkit.translation.blocks import in_blocks
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 

@@ -3,15 +3,15 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, tee
+from collections.abc import Iterable, Iterator
+from itertools import groupby, starmap, tee
 from pathlib import Path
 from typing import Any
 
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.scoring import ForcedConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.forced.scoring import TOO_LONG, PairScore, Scorer
+from nmtkit.forced.scoring import TOO_LONG, PairScore, Scorer, TextPair, with_context
 from nmtkit.forced.scoring_nbest import Entry, read_nbest
 from nmtkit.importers.locate import load_model
 from nmtkit.plural import counted
@@ -29,7 +29,7 @@ class Tally:
         self.lines = self.too_long = self._first_too_long = 0
         self.total = PairScore(0.0, 0)
 
-    def score(self, pairs: Iterable[Sequence[str]]) -> Iterator[PairScore]:
+    def score(self, pairs: Iterable[TextPair]) -> Iterator[PairScore]:
         for score in self._scorer.score(pairs):
             self.lines += 1
             self._advance(1)
@@ -60,6 +60,7 @@ def report_model_scores(
     model: str,
     source: Path,
     target: Path | None,
+    documents: Path | None,
     output: Path | None,
     config: ForcedConfig,
     encoding: str,
@@ -73,7 +74,9 @@ def report_model_scores(
         if config.nbest:
             stream.writelines(_rescored(read_nbest(target, source, encoding), tally, config))
         else:
-            scores = tally.score(read_parallel([source, target], encoding))
+            rows = read_parallel([source, target, *([documents] if documents else [])], encoding)
+            pairs = with_context(rows, scorer.context) if documents else starmap(TextPair, rows)
+            scores = tally.score(pairs)
             stream.writelines(_as_json(scores, tally) if for_programs else map(_as_row, scores))
     for remark in tally.remarks():
         notices.info(remark)
@@ -99,7 +102,7 @@ def _describe(score: PairScore) -> dict[str, Any]:
 
 def _rescored(entries: Iterable[Entry], tally: Tally, config: ForcedConfig) -> Iterator[str]:
     entries, ahead = tee(entries)
-    scores = tally.score((entry.source, entry.translation) for entry in ahead)
+    scores = tally.score(TextPair(entry.source, entry.translation) for entry in ahead)
     rescored = (_with_score(*each, config) for each in zip(entries, scores, strict=True))
     for _, group in groupby(rescored, lambda entry: entry.sentence):
         ranked = list(group)
