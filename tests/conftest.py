@@ -16,6 +16,9 @@ from nmtkit.cli.main import main
 ROOT = Path(__file__).parent.parent
 COMMAND = (sys.executable, "-m", "nmtkit")
 
+if os.environ.get("NMTKIT_TEST_DEVICE", "cpu") == "cpu":  # `make test-gpu` sets it.
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+
 
 class Outcome(NamedTuple):
     status: int

@@ -23,6 +23,7 @@ from nmtkit.kernels.interface import (
     Weight,
 )
 from nmtkit.kernels.recurrent.interface import Recurrence
+from nmtkit.kernels.transfers import upload
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -38,7 +39,7 @@ class TorchKernels:
     def __init__(
         self, device: str | torch.device = "cpu", dtype: torch.dtype = torch.float32
     ) -> None:
-        self.device = torch.device(device)
+        self.device = torch.empty(0, device=device).device  # Plain cuda varies between threads.
         self.dtype = dtype
         self.parameters: dict[str, Tensor] = {}
         self.dropout = 0.0  # Of embeddings, and of what a block adds to the residual.
@@ -49,11 +50,15 @@ class TorchKernels:
             self.parameters[weight.name] = values
         return self.parameters[weight.name]
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def tensor(self, array: np.ndarray | Tensor) -> Tensor:
+        return array if isinstance(array, Tensor) else upload(array, self.device)
 
-    def drop(self, x: Tensor) -> Tensor:
-        return functional.dropout(x, self.dropout) if self.dropout else x
+    def drop(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = self._dropped(x) if self.dropout else x
+        return x if residual is None else residual + x
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout)
 
     def embedding(self, spec: EmbeddingSpec) -> "TorchEmbedding":
         return TorchEmbedding(self, spec)
@@ -138,7 +143,7 @@ class TorchLinear:
             y = ACTIVATIONS[self.activation](gate) * value
         elif self.activation:
             y = ACTIVATIONS[self.activation](y)
-        return y if residual is None else residual + self.kernels.drop(y)
+        return y if residual is None else self.kernels.drop(y, residual)
 
 
 class TorchHead(TorchLinear):
@@ -146,7 +151,12 @@ class TorchHead(TorchLinear):
         return self(states).float().log_softmax(1).numpy(force=True)
 
     def top_k(self, states: Tensor, k: int, choices: Choices) -> tuple[Floats, Ints]:
-        classes, allowed, banned, asked, _ = map(self.kernels.tensor, choices)
+        log_probs, tokens = self.candidates(states, k, choices)
+        return log_probs.numpy(force=True), tokens.numpy(force=True)
+
+    def candidates(self, states: Tensor, k: int, choices: Choices) -> tuple[Tensor, Tensor]:
+        """`top_k`, left on the device."""
+        classes, allowed, banned, asked = map(self.kernels.tensor, choices[:4])
         log_probs = self(states).float().log_softmax(1)
         asked_scores = log_probs.gather(1, asked.clamp(min=0).long())
         # Few rows differ, so the rules are spread over the vocabulary once for each kind.
@@ -154,9 +164,13 @@ class TorchHead(TorchLinear):
         log_probs.masked_fill_((~kinds)[:, classes][kind], -torch.inf)
         rows, columns = torch.where(banned >= 0)
         log_probs[rows, banned[rows, columns]] = -torch.inf
-        scores, tokens = log_probs.topk(k)
+        return self._with_asked(*log_probs.topk(k), asked_scores, asked)
+
+    def _with_asked(
+        self, scores: Tensor, tokens: Tensor, asked_scores: Tensor, asked: Tensor
+    ) -> tuple[Tensor, Tensor]:
         scores = torch.cat([scores, asked_scores.masked_fill(asked < 0, -torch.inf)], dim=1)
-        return scores.numpy(force=True), torch.cat([tokens.int(), asked], dim=1).numpy(force=True)
+        return scores, torch.cat([tokens.to(asked.dtype), asked], dim=1)
 
 
 class Padding(NamedTuple):

@@ -1,16 +1,23 @@
 """Which device and which kernels a translation runs on."""
 
 import ctypes
+import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from nmtkit.config.families import ModelConfig
 from nmtkit.config.model import TransformerConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Kernels
+
+notices = logging.getLogger(__name__)
+
+# Blocks of wider heads would not fit in the shared memory of every GPU.
+_WIDEST_TRITON_HEAD = 128
 
 
 class Backend(NamedTuple):
@@ -19,6 +26,7 @@ class Backend(NamedTuple):
     precision: str
     # For a worker thread. A worker to a core beats all cores sharing each product.
     on_one_core: Callable[[], AbstractContextManager[None]]
+    triton: bool = False
 
 
 def resolve_device(name: str) -> str:
@@ -57,7 +65,45 @@ def choose_backend(models: Sequence[ModelConfig], device: str, precision: str) -
             return Backend(Int8Kernels, device, "int8", nullcontext)
         if precision == "int8":
             raise NmtkitError(f"--precision int8 needs {obstacle}. Use --precision fp32.")
-    return _torch_backend(device, precision)
+    return _torch_backend(device, precision, uses_triton(models, device))
+
+
+def uses_triton(models: Sequence[ModelConfig], device: str) -> bool:
+    """Whether `kernels.gpu` takes the place of plain torch."""
+    transformers = [model for model in models if isinstance(model, TransformerConfig)]
+    fits = all(each.attention_width <= each.heads * _WIDEST_TRITON_HEAD for each in transformers)
+    return fits and runs_triton(device)
+
+
+@cache
+def runs_triton(device: str) -> bool:
+    if device == "cpu" or os.environ.get("NMTKIT_NO_TRITON") or not _is_ampere_or_later(device):
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # Builds Triton's bridge to the driver.
+    except Exception as error:  # It may lack itself, a C compiler, Python's headers or libcuda.
+        notices.warning(f"Triton does not run here, so the GPU takes a slower path. ({error})")
+        return False
+    return True
+
+
+def fast_precision(device: str) -> str:
+    """bf16 where the device has instructions for it, else fp32."""
+    import torch
+
+    if device != "cpu":
+        return "bf16" if _is_ampere_or_later(device) else "fp32"
+    # oneDNN's answer heeds ONEDNN_MAX_CPU_ISA, but is also yes where it only emulates bfloat16.
+    native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
+    return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
+
+
+def _is_ampere_or_later(device: str) -> bool:
+    import torch
+
+    return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _int8_obstacle(models: Sequence[ModelConfig], device: str) -> str | None:
@@ -76,14 +122,18 @@ def _int8_obstacle(models: Sequence[ModelConfig], device: str) -> str | None:
     return None
 
 
-def _torch_backend(device: str, precision: str) -> Backend:
+def _torch_backend(device: str, precision: str, triton: bool) -> Backend:
     import torch
 
     from nmtkit.kernels.reference import TorchKernels
 
+    kernels = TorchKernels
+    if triton:
+        from nmtkit.kernels.gpu.layers import GpuKernels
+
+        kernels = GpuKernels
     if precision == "auto":
-        native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bf16" if native else "fp32"
+        precision = "fp32" if device == "cpu" else fast_precision(device)
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     callers_threads = torch.get_num_threads()
 
@@ -96,4 +146,4 @@ def _torch_backend(device: str, precision: str) -> Backend:
         finally:
             torch.set_num_threads(callers_threads)  # Threads started later inherit this.
 
-    return Backend(partial(TorchKernels, device, dtype), device, precision, on_one_core)
+    return Backend(partial(kernels, device, dtype), device, precision, on_one_core, triton)

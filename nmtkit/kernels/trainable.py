@@ -5,7 +5,7 @@ other, and its labels stand once.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, SupportsFloat
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from nmtkit.kernels.interface import Array, Ints, LinearSpec, Weight
 from nmtkit.kernels.reference import TorchHead, TorchKernels
 
 IGNORED = -1  # A label that adds neither loss nor gradient.
-_LOGITS_AT_ONCE = 2**25
 
 
 class Parameter(NamedTuple):
@@ -44,7 +43,7 @@ class Trainable(Protocol):
     def begin(self, dropout: float, seed: int) -> None:
         """Prepare for a forward pass, whose masks depend on `seed` alone."""
 
-    def loss(self, states: Array, labels: Ints, objective: Objective | None) -> float:
+    def loss(self, states: Array, labels: Ints, objective: Objective | None) -> SupportsFloat:
         """The labels' negative log-likelihood under the head: their sum, as the passes' mean.
 
         With an `objective`, its gradient is added to the parameters'.
@@ -52,13 +51,16 @@ class Trainable(Protocol):
 
 
 class AutogradKernels(TorchKernels):
-    """Trains any model on any device."""
+    """Trains any model on any device. Gradients are `loss_scale` times their true size."""
+
+    logits_at_once = 2**25
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         example = next(iter(parameters.values())).working
         super().__init__(example.device, example.dtype)
         self._shared = parameters
         self._random = torch.Generator(self.device)
+        self.loss_scale = torch.ones((), device=self.device)
 
     def parameter(self, weight: Weight) -> Tensor:
         leaf = self._shared[weight.name].working.detach().requires_grad_()
@@ -68,9 +70,7 @@ class AutogradKernels(TorchKernels):
         self._head = super().head(spec)
         return self._head
 
-    def drop(self, x: Tensor) -> Tensor:
-        if not self.dropout:
-            return x
+    def _dropped(self, x: Tensor) -> Tensor:
         kept = torch.rand(x.shape, generator=self._random, device=self.device) >= self.dropout
         return x * kept / (1 - self.dropout)
 
@@ -80,19 +80,20 @@ class AutogradKernels(TorchKernels):
         for leaf in self.parameters.values():
             leaf.grad = None
 
-    def loss(self, states: Tensor, labels: Ints, objective: Objective | None) -> float:
+    def loss(self, states: Tensor, labels: Ints, objective: Objective | None) -> Tensor:
         # The graph is cut here, so that each span's logits are freed before the next are made.
         passes = states.detach().view(-1, len(labels), states.shape[1]).requires_grad_()
         wanted = self.tensor(labels).long()
-        rows = max(1, _LOGITS_AT_ONCE // len(self._head.weight))
+        rows = max(1, self.logits_at_once // len(self._head.weight))
         spans = [slice(start, start + rows) for start in range(0, len(labels), rows)]
-        total = sum(self._span_loss(passes[:, span], wanted[span], objective) for span in spans)
+        losses = [self._span_loss(passes[:, span], wanted[span], objective) for span in spans]
         if objective and passes.grad is not None:
             states.backward(passes.grad.view_as(states))
             for name, leaf in self.parameters.items():
                 if leaf.grad is not None:
                     self._shared[name].gradient.add_(leaf.grad)
-        return float(total)
+                    leaf.grad = None
+        return sum(losses[1:], losses[0])
 
     def _span_loss(self, states: Tensor, labels: Tensor, objective: Objective | None) -> Tensor:
         log_probs = self._head(states).log_softmax(-1, dtype=torch.float32)  # [passes, N, V]
@@ -103,5 +104,5 @@ class AutogradKernels(TorchKernels):
             if objective.agreement:
                 others = log_probs.detach().exp().flip(0)
                 smoothed = smoothed - objective.agreement * (others * log_probs).sum(-1)
-            (smoothed.mean(0) * counted).sum().backward()
+            (smoothed.mean(0) * counted).sum().backward(self.loss_scale)
         return (losses.detach().mean(0) * counted).sum()

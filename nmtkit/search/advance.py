@@ -24,7 +24,7 @@ CANDIDATE = np.dtype(
 # A constrained search ends when nothing live is within this many nats of a finished hypothesis.
 _CONSTRAINED_MARGIN = np.float32(4)
 # Pruning keeps only the best of the hypotheses that end in this many equal tokens.
-_SAME_ENDING = 3
+SAME_ENDING = 3
 
 
 @kernel
@@ -155,12 +155,12 @@ def _select(
 def _is_overshadowed(beams: Beams, index: int, rules: Rules, candidate: Any, live: int) -> bool:
     """Whether a better hypothesis ends in the same tokens. It will go on alike, and stay ahead."""
     position = beams.slots[index].position
-    if rules.margin == np.inf or position < _SAME_ENDING:
+    if rules.margin == np.inf or position < SAME_ENDING:
         return False
     for place in range(live):
         row = row_of(beams.slots, index, place, position + 1)
         same = beams.tokens[row, position + 1] == candidate.token
-        for at in range(position + 2 - _SAME_ENDING, position + 1):
+        for at in range(position + 2 - SAME_ENDING, position + 1):
             same &= beams.tokens[row, at] == beams.tokens[candidate.parent, at]
         if same and beams.hypotheses[row].met == candidate.met:
             return True

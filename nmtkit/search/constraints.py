@@ -4,7 +4,7 @@ from nmtkit.kernels.compiler import inline
 from nmtkit.kernels.interface import Ints
 
 # Short units must repeat for this many tokens to count as a loop, as in "1000000" or "ha ha ha".
-_SHORTEST_LOOP = 8
+SHORTEST_LOOP = 8
 
 
 @inline
@@ -25,7 +25,7 @@ def looping_token(tokens: Ints, repeats: int) -> int:
     """The token that would go on with a loop of `repeats` copies at the end of `tokens`, or -1."""
     last = len(tokens) - 1
     for period in range(1, len(tokens) // repeats + 1):
-        needed, run = max(period * (repeats - 1), _SHORTEST_LOOP), 0
+        needed, run = max(period * (repeats - 1), SHORTEST_LOOP), 0
         while run < needed and run + period <= last:
             if tokens[last - run] != tokens[last - run - period]:
                 break

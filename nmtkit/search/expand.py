@@ -12,9 +12,19 @@ from nmtkit.search.state import NO_PAGE, Beams, Rules, margin_of, row_of, take_e
 
 
 @kernel
+def loop_thresholds(sources: Packed) -> Ints:
+    """Each slot's `repeats`: a repetitive source may have a repetitive translation."""
+    repeats = np.empty(len(sources.offsets) - 1, np.int32)
+    for number in range(len(repeats)):
+        source = sources.ids[sources.offsets[number] : sources.offsets[number + 1]]
+        repeats[number] = 1 + 3 * most_copies(source) // 2
+    return repeats
+
+
+@kernel
 def open_slots(beams: Beams, indices: Ints, sources: Packed, openings: Packed) -> Ints:
     """Start one empty hypothesis in each of these slots, and return entries for their sources."""
-    entries = np.empty_like(sources.ids)
+    entries, repeats = np.empty_like(sources.ids), loop_thresholds(sources)
     for number, index in enumerate(indices):
         start, stop = sources.offsets[number], sources.offsets[number + 1]
         slot, row = beams.slots[index], row_of(beams.slots, index, 0, 0)
@@ -23,9 +33,7 @@ def open_slots(beams: Beams, indices: Ints, sources: Packed, openings: Packed) -
         first.log_prob, first.state, first.met, first.looped = 0, START, 0, False
         opening = openings.ids[openings.offsets[number] : openings.offsets[number + 1]]
         beams.tokens[row, 0], slot.recalled = opening[-1], len(opening) - 1
-        slot.source_length = stop - start
-        # A repetitive source may have a repetitive translation.
-        slot.repeats = 1 + 3 * most_copies(sources.ids[start:stop]) // 2
+        slot.source_length, slot.repeats = stop - start, repeats[number]
         for at in range(start, stop):
             entries[at] = beams.sources[index, at - start] = take_entry(beams.links, slot)
         for at in range(slot.recalled):

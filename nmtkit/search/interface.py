@@ -37,10 +37,31 @@ class Request(NamedTuple):
     prefix: Sequence[int] = ()  # The translation starts with these.
     phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
     seed: Sequence[int] = ()
-    features: Features | None = None  # Of the source: see `Packed`.
+    features: Features | None = None  # Of a picture's cells, with which the source opens.
 
 
 class Hypothesis(NamedTuple):
     tokens: list[int]  # Without the end token.
     log_prob: float  # With the end token's.
     looped: bool  # The search steered it out of a loop.
+
+
+class Opened(NamedTuple):
+    """The cache entries of new requests."""
+
+    entries: Ints  # Of all their source tokens, in order.
+    rows: Ints  # Each one's, in the tables below.
+    ancestors: Ints  # Of an opening's tokens before its last.
+    sources: Ints
+
+
+class Slots(Protocol):
+    """The hypotheses of the requests that are being searched, on the host or on a device."""
+
+    def open(
+        self, slots: Ints, requests: Sequence[Request], sources: Packed, openings: Packed
+    ) -> Opened:
+        """Start one empty hypothesis in each of these free slots."""
+
+    def step(self) -> list[tuple[int, list[Hypothesis]]]:
+        """Extend all hypotheses, and free the slots that are found complete."""

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nmtkit.config.search import SearchConfig
 from nmtkit.kernels.compiler import inline
 from nmtkit.kernels.interface import Ints
+from nmtkit.search.interface import Request
 
 MAX_PHRASES = 30
+# A request with phrases gets a further hypothesis for each of their tokens, up to this many.
+PHRASE_WIDTH = 28
 # Cache entries are handed out in pages, so that a sentence's entries lie together in memory.
 PAGE = 16
 NO_PAGE = -1
@@ -45,6 +49,25 @@ FINISHED = np.dtype(
 )
 
 
+class Capacity(NamedTuple):
+    slots: int
+    entries: int  # In the model's cache.
+    source_length: int
+    target_length: int  # Of a request's opening, less its last token, and its limit together.
+
+    @classmethod
+    def of(
+        cls, slots: int, budget: int, source_length: int, target_length: int, config: SearchConfig
+    ) -> "Capacity":
+        """Stays within the `budget` of entries, unless a single request could need more."""
+        largest = source_length + (config.width + PHRASE_WIDTH) * (target_length + 2) + PAGE
+        return cls(slots, max(min(budget, slots * largest), largest), source_length, target_length)
+
+
+def width_of(request: Request, config: SearchConfig) -> int:
+    return config.width + min(sum(map(len, request.phrases)), PHRASE_WIDTH)
+
+
 class Rules(NamedTuple):
     margin: np.float32
     lenpen: np.float32
@@ -52,6 +75,17 @@ class Rules(NamedTuple):
     min_length: int
     banned_ngram: int
     stop_loops: bool
+
+    @classmethod
+    def of(cls, config: SearchConfig) -> "Rules":
+        return cls(
+            np.float32(config.margin),
+            np.float32(config.lenpen),
+            1 if config.sampling else config.candidates,
+            config.min_len,
+            config.no_repeat_ngram_size,
+            not config.raw,
+        )
 
 
 class Beams(NamedTuple):

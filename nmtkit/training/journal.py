@@ -39,15 +39,16 @@ class Journal:
         """An entry for the updates counted since the last one."""
         outcomes, seconds = self.outcomes, progress.seconds - self.time
         self.outcomes, self.time = [], progress.seconds
-        applied = [outcome for outcome in outcomes if outcome.gradient_norm is not None]
+        applied = [outcome for outcome in outcomes if not outcome.skipped]
         tokens = sum(outcome.tokens for outcome in applied)
+        loss = sum(float(outcome.loss) for outcome in applied)
         return {
             "update": progress.updates,
             "epoch": round(progress.epochs, 3),
             "seconds": round(progress.seconds, 1),
-            "loss": round(sum(each.loss for each in applied) / tokens, 4) if applied else None,
+            "loss": round(loss / tokens, 4) if applied else None,
             "lr": float(f"{outcomes[-1].rate:.4g}"),
-            "gradient_norm": round(applied[-1].gradient_norm or 0, 4) if applied else None,
+            "gradient_norm": round(float(applied[-1].gradient_norm), 4) if applied else None,
             "skipped": len(outcomes) - len(applied),
             "tokens_per_second": round(sum(each.tokens for each in outcomes) / seconds, 1),
         }

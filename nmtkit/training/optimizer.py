@@ -20,6 +20,7 @@ MUON_STEP = 0.35
 NEWTON_SCHULZ = (7.385, -20.178, 14.213), (3.685, -2.943, 0.623), (2.540, -1.819, 0.410)
 # A CPU updates this many weights at a time, which keeps them in a core's cache.
 _CPU_PIECE = 2**18
+LARGEST_GRADIENT_NORM = 1.0
 
 
 class Piece(NamedTuple):
@@ -71,33 +72,48 @@ class Optimizer:
         buffers = [self.views(flat) for flat in (self.master, self.working, gradient)]
         return {name: Parameter(*(views[name] for views in buffers)) for name in self._shapes}
 
+    def arrays(self) -> dict[str, Floats]:
+        """The master weights on the host. Those of a CPU are not copies."""
+        return {name: view.numpy() for name, view in self.views(self.master.cpu()).items()}
+
     def state(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in ("master", "mean", "square", "steps")}
 
-    def step(self, scale: float, rate: float, decay: float, each: Callable[..., object]) -> None:
-        """Apply `scale` times the gradient and clear it. `each` maps a function over pieces."""
+    def step(
+        self,
+        scale: float | Tensor,
+        rate: float,
+        decay: float,
+        each: Callable[..., object],
+        applied: float | Tensor = 1.0,
+    ) -> None:
+        """Apply `scale` times the gradient and clear it. `each` maps a function over pieces.
+
+        `applied` lets a device decide: at 0, with a gradient of zeros, nothing changes.
+        """
 
         def update(piece: Piece) -> None:
             self.gradient[piece.span].mul_(scale)
-            (self._muon if piece.matrix_shape else self._adamw)(piece, rate, decay)
+            (self._muon if piece.matrix_shape else self._adamw)(piece, rate, decay, applied)
             self.gradient[piece.span].zero_()
             self.working[piece.span].copy_(self.master[piece.span])
 
         each(update, self.pieces[::-1])  # The slow ones first, so that all threads end together.
-        self.steps += 1
+        self.steps += applied
 
-    def _muon(self, piece: Piece, rate: float, decay: float) -> None:
+    def _muon(self, piece: Piece, rate: float, decay: float, applied: float | Tensor) -> None:
         gradient, mean = self.gradient[piece.span], self.mean[piece.span]
-        ahead = gradient.lerp_(mean.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)  # Nesterov's.
+        mean.lerp_(gradient, (1 - MOMENTUM) * applied)
+        ahead = gradient.lerp_(mean, MOMENTUM * applied)  # Nesterov's.
         direction = orthogonalize(ahead.view(-1, *piece.matrix_shape), self.working.dtype)
         size = rate * MUON_STEP * max(piece.matrix_shape) ** 0.5
         master = self.master[piece.span].view_as(direction)
-        master.mul_(1 - rate * decay).sub_(direction, alpha=size)
+        master.mul_(1 - rate * decay * applied).sub_(direction, alpha=size)
         if self._largest_gain:
             norms = torch.linalg.vector_norm(master, dim=(1, 2), keepdim=True)
             master.mul_((self._largest_gain * master.shape[1] ** 0.5 / norms).clamp_(max=1))
 
-    def _adamw(self, piece: Piece, rate: float, decay: float) -> None:
+    def _adamw(self, piece: Piece, rate: float, decay: float, applied: float | Tensor) -> None:
         span = piece.span
         adamw(
             params=[self.master[span]],
@@ -107,6 +123,7 @@ class Optimizer:
             max_exp_avg_sqs=[],
             state_steps=[self.steps.clone()],  # It counts the step, and there are other pieces.
             fused=True,
+            found_inf=1 - applied if isinstance(applied, Tensor) else None,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],

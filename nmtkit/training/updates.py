@@ -1,14 +1,19 @@
 """One update: this rank's share of the batches, the sum over all ranks, and the step."""
 
 import logging
-from typing import NamedTuple
+import math
+from collections import deque
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nmtkit.config.training import TrainingConfig
 from nmtkit.data.batches import Batch, Batches
 from nmtkit.errors import NmtkitError
+from nmtkit.kernels.memory import is_out_of_memory
+from nmtkit.kernels.transfers import Reading
 from nmtkit.training.learner import Learner
 from nmtkit.training.progress import Progress
 from nmtkit.training.ranks import Ranks
@@ -21,10 +26,16 @@ TRIAL_PAIRS = 3
 
 
 class Outcome(NamedTuple):
+    """Reading the loss or the norm waits for the device."""
+
     tokens: int
-    loss: float  # Summed over the tokens.
+    loss: SupportsFloat  # Summed over the tokens.
     rate: float
-    gradient_norm: float | None  # None if the update was skipped.
+    gradient_norm: SupportsFloat
+
+    @property
+    def skipped(self) -> bool:
+        return not math.isfinite(self.gradient_norm)
 
 
 class Updater:
@@ -35,6 +46,7 @@ class Updater:
         self.ranks, self.config = ranks, config
         self.parts = 1  # Into how many a batch must be split to fit in memory.
         self.skipped_in_a_row = 0
+        self._unread: deque[Outcome] = deque()
 
     def update(self, progress: Progress, rate_share: float, both_directions: bool) -> Outcome:
         """Train on the next batches, and move `progress` past them."""
@@ -42,12 +54,16 @@ class Updater:
         own = self._draw(progress, both_directions)
         while not (sums := self._accumulate(own, epochs)):
             self._split_further(own)
-        tokens, loss = self.ranks.sums(*sums)
+        tokens, loss = int(*self.ranks.sums(sums[0])), torch.as_tensor(sums[1], dtype=torch.float64)
+        self.ranks.add_up(loss)
         self.ranks.add_up(self.learner.gradient)
-        norm = self.learner.update(int(tokens), rate_share, epochs)
+        norm = self.learner.update(tokens, rate_share, epochs)
         progress.updates += 1
-        self._watch(norm, progress.updates)
-        return Outcome(int(tokens), loss, rate_share * self.learner.peak_rate, norm)
+        outcome = Outcome(tokens, Reading(loss), rate_share * self.learner.peak_rate, Reading(norm))
+        self._unread.append(outcome)
+        if len(self._unread) > self.learner.updates_ahead:
+            self._watch(self._unread.popleft(), progress.updates - self.learner.updates_ahead)
+        return outcome
 
     def check_weights(self, progress: Progress) -> None:
         """Weights that have just overflowed must not be saved as the place to go on from."""
@@ -69,9 +85,12 @@ class Updater:
             drawn.append((batch.swapped() if swap else batch, int(seed.generate_state(1)[0])))
         return drawn[self.ranks.index :: self.ranks.count]
 
-    def _accumulate(self, own: list[tuple[Batch, int]], epochs: float) -> tuple[int, float] | None:
+    def _accumulate(
+        self, own: list[tuple[Batch, int]], epochs: float
+    ) -> tuple[int, float | Tensor] | None:
         """The tokens and their summed loss, or None if memory ran out."""
-        tokens, loss, gradient = 0, 0.0, self.learner.gradient
+        tokens, gradient = 0, self.learner.gradient
+        loss: float | Tensor = 0.0
         try:
             for batch, seed in own:
                 # Whole gradients are added, as between ranks, so that both ways round alike.
@@ -85,7 +104,7 @@ class Updater:
                 if earlier is not None:
                     gradient += earlier
         except (MemoryError, RuntimeError) as error:
-            if _is_out_of_memory(error):
+            if is_out_of_memory(error):
                 return None
             raise
         return tokens, loss
@@ -100,17 +119,12 @@ class Updater:
         self.parts *= 2
         notices.warning(f"Out of memory: from now on each batch is computed in {self.parts} parts.")
 
-    def _watch(self, norm: float | None, update: int) -> None:
-        self.skipped_in_a_row = 0 if norm is not None else self.skipped_in_a_row + 1
+    def _watch(self, outcome: Outcome, update: int) -> None:
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if outcome.skipped else 0
         if self.skipped_in_a_row == 1:
             notices.info(f"Update {update:,} is skipped, because its gradient is not finite.")
         if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise diverged(f"{self.skipped_in_a_row} gradients in a row were not finite", update)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    on_cpu = "allocate memory" in str(error)  # That allocator of torch raises a plain RuntimeError.
-    return on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def diverged(sign: str, update: int) -> NmtkitError:

@@ -24,7 +24,9 @@ from nmtkit.translation.workers import Work, Workers
 
 # Numbers in one worker's cache if every sentence ran to its limit. A fifth of it is usual.
 _CPU_CACHE_BUDGET = 1 << 28
+# A GPU's memory is taken at once. It gets no more than sentences of usual length would reserve.
 _GPU_BYTES_PER_CACHED_NUMBER = 16
+_GPU_ENTRIES_PER_ROW = 256
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
 _ROWS = {"cpu": 288, "cuda": 4096}
 
@@ -35,6 +37,10 @@ class Engine:
     ) -> None:
         """`phrases` says whether any request may have some."""
         first = checkpoints[0]
+        if len(set(map(_sight, checkpoints))) > 1:
+            raise NmtkitError(
+                "The models of an ensemble must read the same pictures, all pooled or none."
+            )
         if len({_vocabulary(checkpoint) for checkpoint in checkpoints}) > 1:
             raise NmtkitError("The models of an ensemble must have the same tokenizers.")
         shapes = [checkpoint.config for checkpoint in checkpoints]
@@ -46,7 +52,7 @@ class Engine:
         )
         device = self.backend.device.partition(":")[0]
         self._slots = config.batch_size or max(_ROWS[device] // max(config.width, 3), 1)
-        entries = _cache_budget(self.backend.device) // sum(shape.entry_size for shape in shapes)
+        entries = _cache_entries(shapes, self.backend.device, self._slots * config.width)
         kind: SlotsKind = HostSlots
         if self.backend.triton and not (phrases or config.sampling) and _can_be_recorded(shapes):
             from nmtkit.search.device.slots import DeviceSlots
@@ -103,12 +109,14 @@ def _load(checkpoint: Checkpoint, backend: Backend) -> Model:
         raise
 
 
-def _cache_budget(device: str) -> int:
+def _cache_entries(shapes: Sequence[ModelConfig], device: str, rows: int) -> int:
+    entry_size = sum(shape.entry_size for shape in shapes)
     if device == "cpu":
-        return _CPU_CACHE_BUDGET
+        return _CPU_CACHE_BUDGET // entry_size
     import torch
 
-    return torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_CACHED_NUMBER
+    numbers = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_CACHED_NUMBER
+    return min(numbers // entry_size, rows * _GPU_ENTRIES_PER_ROW)
 
 
 def _can_be_recorded(shapes: Sequence[ModelConfig]) -> bool:
@@ -124,3 +132,8 @@ def _vocabulary(checkpoint: Checkpoint) -> tuple[object, ...]:
     source, target = checkpoint.tokenizers
     size = checkpoint.config.target_vocab_size
     return source.fingerprint, target.fingerprint, size, checkpoint.start_id, checkpoint.tags
+
+
+def _sight(checkpoint: Checkpoint) -> tuple[object, ...]:
+    network = checkpoint.image_network
+    return network and network.fingerprint, checkpoint.config.picture_cells, checkpoint.captions

@@ -48,7 +48,7 @@ def train(learner, seeds, sentences=9):
 @BACKENDS
 @pytest.mark.parametrize(("threads", "sentences"), [(1, 9), (3, 9), (3, 1)])
 def test_gradient_is_that_of_smoothed_cross_entropy(settings, threads, sentences, monkeypatch):
-    monkeypatch.setattr(trainable, "_LOGITS_AT_ONCE", 400)
+    monkeypatch.setattr(trainable.AutogradKernels, "logits_at_once", 400)
     learner = make_learner(settings, threads, dropout=0, precision="fp32")
     sources, inputs, labels = copying_batch(1, sentences)
     kernels = TorchKernels()
@@ -102,7 +102,7 @@ def test_non_finite_gradient_changes_nothing():
     learner = make_learner()
     learner.accumulate(*copying_batch(1), seed=1)
     learner.gradient[0] = torch.inf
-    assert learner.update(10, 1.0) is None
+    assert not np.isfinite(learner.update(10, 1.0))
     assert not learner.gradient.any()
     torch.testing.assert_close(learner.state(), make_learner().state(), atol=0, rtol=0)
 
@@ -114,7 +114,7 @@ def test_non_finite_weights_show_in_loss_and_gradient(precision, value):
     learner.state()["master"][-32:] = value
     learner.restore(learner.state())
     assert not np.isfinite(learner.accumulate(*copying_batch(1), seed=1))
-    assert learner.update(10, 1.0) is None
+    assert not np.isfinite(learner.update(10, 1.0))
 
 
 @pytest.mark.parametrize("shape", [(32, 96), (96, 32)])
@@ -130,5 +130,5 @@ def test_precision_is_fp32_where_onednn_may_not_use_bf16(monkeypatch):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     if torch.cpu.get_capabilities()["architecture"] != "x86_64":
         pytest.skip("The setting is for x86 processors.")
-    script = "from nmtkit.training.learner import fast_precision; print(fast_precision('cpu'))"
+    script = "from nmtkit.kernels.selection import fast_precision; print(fast_precision('cpu'))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "fp32\n"
