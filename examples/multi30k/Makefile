@@ -4,6 +4,7 @@
 #   make raw          text as it was written; default settings; 5 minutes
 #   make best         as the first, with a wider model and search; 20 minutes
 #   make rnnsearch    as the first, with Bahdanau's model; `make luong` for Luong's
+#   make download     only fetches the raw text, in all three languages
 #   make ablations    what each part of Luong's model adds; about 20 minutes on one core
 #
 # TARGET=fr trains English to French, and TIME=2m sets another budget. Run again to resume.
@@ -29,7 +30,7 @@ best: MODEL := --width 192 --feed-forward-width 384 --heads 6 --decoder-layers 3
 best: SEARCH := --beam 5 --exact --lenpen 1.5
 $(TOKENIZED) ablations: SCORING := --tokenize none
 
-.PHONY: $(TOKENIZED) raw ablations clean
+.PHONY: $(TOKENIZED) raw ablations download clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -82,14 +83,16 @@ $(RUN)/data-tok $(RUN)/data-words $(RUN)/data-raw:
 	$(NMTKIT) preprocess -s en -t $(TARGET) $(VOCABULARY) --destdir $@ \
 	    --trainpref $(TEXT)/train --validpref $(TEXT)/val --testpref $(TEXT)/test2016
 
+download: $(foreach part,train val test2016,$(addprefix $(WORK)/download/$(part).,en de fr))
+
 upstream = $(subst test2016,test_2016_flickr,$1)
-download := curl --fail --silent --show-error --location --create-dirs
+fetch := curl --fail --silent --show-error --location --create-dirs
 
 $(WORK)/download/tok/%:
-	$(download) -o $@ $(URL)/tok/$(call upstream,$(basename $*)).lc.norm.tok$(suffix $*)
+	$(fetch) -o $@ $(URL)/tok/$(call upstream,$(basename $*)).lc.norm.tok$(suffix $*)
 
 $(WORK)/download/%:
-	$(download) -o $@.gz $(URL)/raw/$(call upstream,$*).gz
+	$(fetch) -o $@.gz $(URL)/raw/$(call upstream,$*).gz
 	gunzip $@.gz
 
 clean:

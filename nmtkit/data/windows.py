@@ -21,5 +21,8 @@ def document_starts(places: Integers, documents: Integers) -> NDArray[np.bool_]:
 def window_starts(starts: NDArray[np.bool_], context: int, random: np.random.Generator) -> Integers:
     """The first sentence of each window, given those that start a document."""
     starts = starts | (random.random(len(starts)) < _CUT)
-    shifts = random.integers(context + 1, size=starts.sum())[starts.cumsum() - 1]
-    return np.flatnonzero(starts | ((np.arange(len(starts)) + shifts) % (context + 1) == 0))
+    owners, firsts, size = starts.cumsum() - 1, np.flatnonzero(starts), context + 1
+    # Cuts move from epoch to epoch, so that each sentence is seen with all its context.
+    needs_cuts = np.diff(firsts, append=len(starts)) > size
+    shifts = random.integers(size, size=len(firsts)) * needs_cuts - firsts
+    return np.flatnonzero(starts | ((np.arange(len(starts)) + shifts[owners]) % size == 0))
