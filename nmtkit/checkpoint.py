@@ -9,6 +9,7 @@ from typing import Self
 from safetensors import SafetensorError
 
 from nmtkit.config.families import FAMILIES, ModelConfig
+from nmtkit.config.pictures import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model
@@ -35,6 +36,7 @@ class Checkpoint:
     # Tokens that no text becomes. On each side, their ids follow those of the tokenizer.
     tags: tuple[str, ...] = ()
     context: int = 0  # How many earlier sentences it was trained to read.
+    image_network: NetworkRecord | None = None  # If it reads pictures.
 
     def __post_init__(self) -> None:
         # The tuned kernels do not check indices.
@@ -42,6 +44,20 @@ class Checkpoint:
         rows = self.config.source_vocab_size, self.config.target_vocab_size
         if source > rows[0] or target > rows[1] or not 0 <= self.start_id < rows[1]:
             raise ValueError("the tokenizers do not fit the weights")
+
+    @property
+    def captions(self) -> bool:
+        """Whether it reads pictures alone. Its longest "source" is then its longest caption."""
+        return bool(self.image_network) and self.directions[0].source == IMAGES
+
+    def check_images(self, given: bool) -> None:
+        """A list of pictures beside the text is for a multimodal model, which needs one."""
+        if self.image_network and not self.captions:
+            if not given:
+                raise NmtkitError("This model reads a picture with each line. Add --images.")
+        elif given:
+            reads = "pictures alone, whose paths are its source" if self.captions else "no pictures"
+            raise NmtkitError(f"This model reads {reads}. Leave out --images.")
 
     def model(self, kernels: Kernels) -> Model:
         return build_model(self.config, Weights(self.weights), kernels)
@@ -58,7 +74,7 @@ class Checkpoint:
 
     def prompt(self, direction: Direction) -> list[int]:
         """What the encoder reads before a sentence."""
-        return self._encode(direction.prompt, self.tokenizers.source)
+        return [*self.config.cell_ids, *self._encode(direction.prompt, self.tokenizers.source)]
 
     def start(self, direction: Direction) -> int:
         """The decoder's first input."""
@@ -84,6 +100,7 @@ class Checkpoint:
             "languages": self.languages,
             "tags": self.tags,
             "context": self.context,
+            "image_network": self.image_network and self.image_network._asdict(),
             "start_id": self.start_id,
             "max_source_length": self.max_source_length,
         }
@@ -111,6 +128,7 @@ class Checkpoint:
                 description.get("languages", {}),
                 tuple(description.get("tags", ())),
                 description.get("context", 0),
+                NetworkRecord(**network) if (network := description.get("image_network")) else None,
             )
         except (FileNotFoundError, KeyError, TypeError, ValueError, SafetensorError) as error:
             raise NmtkitError(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("-i", "--source", type=options.PATH, help="Source text.  [default: stdin]")
 @click.option("--target", type=options.PATH, help="Its translation.  [default: the model's own]")
 @click.option("--gold", type=options.PATH, help="Links to score against and to overlay.")
+@options.images
 @click.option("-o", "--output", type=options.PATH, help="File to write.  [default: stdout]")
 @click.option("--json", "as_json", is_flag=True, help="Print only the --gold scores, as JSON.")
 @options.settings("config", AttentionConfig)
@@ -33,21 +34,23 @@ def align_viz(
     source: Path | None,
     target: Path | None,
     gold: Path | None,
+    images: Path | None,
     output: Path | None,
     as_json: bool,
     config: AttentionConfig,
     encoding: str,
 ) -> None:
-    """Show which source words each word of a translation comes from.
+    """Show which source words each word of a translation comes from, or where on a photo.
 
     \b
     echo "The child has found a key." | nmtkit align-viz
     nmtkit align-viz --source test.en --target hyp.de -o attention.html
     nmtkit align-viz --source test.en --lines 7 -o line7.svg
     nmtkit align-viz -m en-de --reverse-model de-en -i a.en --target a.de --format pharaoh
+    nmtkit align-viz -m captioner --source photos.txt -o attention.html
     """
     from nmtkit.files import refuse_overwriting
-    from nmtkit.text.lines import is_standard_stream, open_output
+    from nmtkit.text.lines import input_name, is_standard_stream, open_output
 
     to_file = not is_standard_stream(output)
     kind = config.format_for(output)
@@ -59,16 +62,18 @@ def align_viz(
         raise NmtkitError("Pharaoh and gold links are between whole words. Leave out --subwords.")
     if kind in PICTURES and not to_file:
         raise NmtkitError(f"A picture needs a file. Add -o FILE.{kind}.")
-    refuse_overwriting([source, target, gold], [output])
+    refuse_overwriting([source, target, gold, images], [output])
 
     from nmtkit.reports.alignment.inputs import Files, read_input
     from nmtkit.reports.alignment.models import Models
 
     models = Models(model, reverse_model, config, translates=not target)
-    lines = read_input(Files(source, target, gold, encoding), config)
+    lines = read_input(Files(source, target, gold, images, encoding), config)
+    words_only = bool(gold or reverse_model) or kind not in ("html", *PICTURES)
+    photos = input_name(images or source) if models.shows_photos(bool(images), words_only) else None
     names_json = output and not config.format and output.suffix.lower() == ".json"
     only_scores = as_json and (names_json or not to_file)
-    score = _show(models, lines, output, None if only_scores else kind)
+    score = _show(models, lines, output, None if only_scores else kind, photos)
     if as_json:
         with open_output(output if only_scores else None) as stream:
             print(json.dumps(score.summary()), file=stream)
@@ -80,8 +85,13 @@ def align_viz(
 
 
 def _show(
-    models: "Models", lines: "Iterator[Line]", output: Path | None, kind: str | None
+    models: "Models",
+    lines: "Iterator[Line]",
+    output: Path | None,
+    kind: str | None,
+    photos: str | None,
 ) -> "LinkScore":
+    """`photos` names their list, if they are what to draw on."""
     from nmtkit.reports.alignment.artist import Artist
     from nmtkit.reports.alignment.links import link_lines
     from nmtkit.text.lines import open_output
@@ -92,7 +102,9 @@ def _show(
         with open_output(output) as stream:
             return link_lines(models, lines, stream)
     artist = Artist(models, lines)
-    if output and kind in PICTURES:
+    if photos:
+        artist.on_photos(photos, output, kind)
+    elif output and kind in PICTURES:
         artist.picture(output, kind)
     else:
         (artist.page if kind == "html" else artist.terminal)(output)

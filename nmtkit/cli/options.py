@@ -60,6 +60,10 @@ encoding = click.option(
     "--encoding", default="utf-8", show_default=True, help="Encoding of the input text."
 )
 
+images = click.option(
+    "--images", type=PATH, help="The path of each line's picture, for a multimodal model."
+)
+
 _MODEL: dict[str, Any] = {"envvar": "NMTKIT_MODEL", "metavar": "MODEL"}
 _MODEL_HELP = "A run folder, a checkpoint, a Hugging Face folder or a hub name."
 _MODEL_DEFAULT = "  [default: $NMTKIT_MODEL, else checkpoints]"

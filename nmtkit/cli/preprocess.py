@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from nmtkit.cli import options
+from nmtkit.config.pictures import PictureConfig
 from nmtkit.config.preparation import CorpusConfig, TrainingText, VocabularyConfig
-from nmtkit.config.runtime import ThreadConfig
+from nmtkit.plural import counted
 
 
 @click.command()
@@ -36,14 +37,14 @@ from nmtkit.config.runtime import ThreadConfig
 )
 @options.settings("vocabulary", VocabularyConfig)
 @options.encoding
-@options.settings("runtime", ThreadConfig)
+@options.settings("runtime", PictureConfig)
 @click.option("--json", "as_json", is_flag=True, help="Print a report as JSON.")
 def preprocess(
     trainpref: tuple[str, ...],
     weight: tuple[float, ...],
     destdir: Path,
     bpe: Path | None,
-    runtime: ThreadConfig,
+    runtime: PictureConfig,
     as_json: bool,
     **job: Any,
 ) -> None:
@@ -52,13 +53,19 @@ def preprocess(
     Empty, over-long and mismatched training pairs are dropped. Validation and test text is
     never filtered.
     """
+    if (runtime.image_network or runtime.reuse_images) and not job["corpus"].images:
+        raise click.UsageError("--image-network and --reuse-images need --images.")
+
     from nmtkit.preparation.preprocess import Preprocessor
     from nmtkit.reports.progress import progress
     from nmtkit.reports.splits import split_line
 
     job |= {"texts": TrainingText.listed(trainpref, weight), "bpe": _load(bpe) if bpe else None}
-    report = Preprocessor(**job, cores=runtime.cores, progress=progress).run(destdir)
-    click.echo(f"Wrote {destdir}, with a vocabulary of {report['vocab_size']:,}:", err=True)
+    report = Preprocessor(**job, runtime=runtime, progress=progress).run(destdir)
+    pictures = f"{counted(report['pictures'], 'picture')} and " if report["pictures"] else ""
+    click.echo(
+        f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:", err=True
+    )
     for name, split in report["splits"].items():
         click.echo(f"  {name:5} {split_line(split)}", err=True)
     for corpus in report["corpora"] if report["corpora"][1:] else ():

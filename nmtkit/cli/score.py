@@ -65,6 +65,7 @@ system_names = click.option(
     type=options.PATH,
     help="Each line's document: scores by document, or a model's context.",
 )
+@options.images
 @click.option(
     "--contrastive", type=options.PATH, help="JSON of right and wrong translations for -m to rank."
 )
@@ -91,6 +92,7 @@ def score(
     source: Path | None,
     names: tuple[str, ...],
     docs: Path | None,
+    images: Path | None,
     contrastive: Path | None,
     metrics: list[str],
     for_programs: bool,
@@ -113,13 +115,13 @@ def score(
 
     translations = [hypotheses, *systems] if hypotheses or not systems else [*systems]
     refuse_overwriting(
-        [*translations, *references, source, docs, contrastive], [output, plot, html]
+        [*translations, *references, source, docs, images, contrastive], [output, plot, html]
     )
     if systems and not {"-", "/dev/stdin"} & set(map(str, [*translations, source, *references])):
         _mind_unread_input(systems)
     if contrastive:
         _check_flags_for_a_model(config, len(translations))
-        unused = {"systems", "references", "hypotheses", "source", "docs", "nbest"}
+        unused = {"systems", "references", "hypotheses", "source", "docs", "images", "nbest"}
         _refuse(unused, "does not go with --contrastive")
         options.collect_garbage_seldom()
         from nmtkit.reports.scores.contrastive import report_contrasts
@@ -142,7 +144,7 @@ def score(
         from nmtkit.reports.scores.model import report_model_scores
 
         report_model_scores(
-            model, source, translations[0], docs, output, config, encoding, for_programs
+            model, source, translations[0], docs, images, output, config, encoding, for_programs
         )
     else:
         raise click.UsageError("Give -r with a reference, or -m and --source to score by a model.")
@@ -150,7 +152,7 @@ def score(
 
 def _check_flags_for_references(plot: Path | None) -> None:
     for_models = _only_in(ForcedConfig, AnalysisConfig) - {"source_lang"}
-    _refuse({"model", *for_models}, "does not go with -r")
+    _refuse({"model", "images", *for_models}, "does not go with -r")
     if plot and plot.suffix[1:].lower() not in PICTURES:
         raise click.UsageError(f"--plot needs a name ending in .{', .'.join(PICTURES)}.")
 

@@ -11,6 +11,7 @@ import click
 
 from nmtkit.cli import options
 from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConfig
+from nmtkit.errors import NmtkitError
 
 
 @click.command()
@@ -35,6 +36,7 @@ from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConf
 )
 @click.option("--prefix-file", type=options.PATH, help="Text that each translation begins with.")
 @click.option("--docs", type=options.PATH, help="Each line's document, for a model with context.")
+@options.images
 @click.option("--report", type=options.PATH, help="List suspect lines in this TSV file.")
 @options.settings("config", TranslationConfig)
 @options.settings("layout", FormatConfig)
@@ -50,6 +52,7 @@ def translate(
     replace_unk: str | None,
     prefix_file: Path | None,
     docs: Path | None,
+    images: Path | None,
     report: Path | None,
     config: TranslationConfig,
     layout: FormatConfig,
@@ -66,6 +69,7 @@ def translate(
         raise click.UsageError("DATA is a folder from `nmtkit preprocess`. Give text to -i.")
 
     options.collect_garbage_seldom()
+    from nmtkit.data.manifest import DataFolder
     from nmtkit.files import refuse_overwriting
     from nmtkit.reports.progress import progress
     from nmtkit.text.dictionary import Dictionary
@@ -75,17 +79,30 @@ def translate(
     from nmtkit.translation.source import Source, corpus_with
     from nmtkit.translation.translator import Translator
 
+    stored, numbers = None, None
     if data:
-        corpus = corpus_with(gen_subset, data, config.source_lang, config.target_lang)
+        folder = DataFolder.open(data)
+        corpus = corpus_with(gen_subset, folder, config.source_lang, config.target_lang)
         texts, encoding = corpus.splits[gen_subset].text_paths, "utf-8"
         path, docs = texts["source"], docs or texts.get("documents")
+        stored, numbers = (None, None) if images else (folder.pictures, texts.get("pictures"))
     dictionary = Path(replace_unk) if replace_unk else None
-    refuse_overwriting([path, glossary, dictionary, prefix_file, docs], [output, report])
+    refuse_overwriting([path, glossary, dictionary, prefix_file, docs, images], [output, report])
     ranks = Ranks.from_environment()
     terms = Glossary.from_file(glossary, encoding) if glossary else None
     words = Dictionary.from_file(dictionary, encoding) if dictionary else None
     config = ranks.share_machine(config)
-    translator = Translator(models, glossary=terms, replace_unk=words, **asdict(config))
+    translator = Translator(
+        models, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
+    )
+    model, illustrator = translator.checkpoints[0], translator.illustrator
+    if data and folder.captions != model.captions:
+        raise NmtkitError(
+            f"Of {data} and the model, only one is for captions. Give -i another input."
+        )
+    if not (illustrator and numbers):
+        numbers = None
+        model.check_images(bool(images))
     if docs and not (data or translator.router.context or config.context == 0):
         logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 
@@ -95,6 +112,10 @@ def translate(
             return nullcontext(lambda _: None)
         return progress("Translating", total, done=done)
 
-    beside = {name: each for name, each in [("prefixes", prefix_file), ("documents", docs)] if each}
-    source = Source(path, beside, encoding, layout, config.max_line_bytes, translator.arranged)
+    files = {"prefixes": prefix_file, "documents": docs, "images": images or numbers}
+    beside = {name: each for name, each in files.items() if each}
+    stamps = illustrator.stamps if illustrator else None
+    source = Source(
+        path, beside, encoding, layout, config.max_line_bytes, translator.arranged, stamps
+    )
     Job(translator, source, output, report, shard, ranks, show).run()

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Literal, NamedTuple, Self
 
 from nmtkit.config.model import MAX_POSITIONS
+from nmtkit.config.pictures import IMAGES
 from nmtkit.config.schema import Settings, option
 from nmtkit.errors import NmtkitError
 
@@ -71,6 +72,10 @@ class CorpusConfig(Settings):
         minimum=0,
         maximum=MAX_CONTEXT,
     )
+    images: bool = option(
+        False,
+        help=f"PREFIX.{IMAGES} names each line's picture. Without -s, the text is captions.",
+    )
     validpref: str | None = option(None, help="Validation text.  [default: held out from training]")
     testpref: str | None = option(None, help="Test text.")
     holdout: int | None = option(
@@ -100,6 +105,10 @@ class CorpusConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.images and (self.pairs or self.context):
+            raise NmtkitError("--images goes with neither --pairs nor --context.")
+        if self.images and not self.target_lang:
+            raise NmtkitError("Give the language of the captions or translations with -t.")
         for language in chain.from_iterable(self.language_pairs):
             if not re.fullmatch(r"\w[\w.-]*", language):
                 raise NmtkitError(f"{language!r} is not a language code, such as en or pt-BR.")
@@ -109,8 +118,12 @@ class CorpusConfig(Settings):
             raise NmtkitError("--tokenizer and --truecase have rules for one language pair only.")
 
     @property
+    def captions(self) -> bool:
+        return self.images and self.source_lang in (None, IMAGES)
+
+    @property
     def language_pairs(self) -> list[Languages]:
-        source, target = self.source_lang, self.target_lang
+        source, target = IMAGES if self.captions else self.source_lang, self.target_lang
         if self.pairs is None and source is not None and target is not None:
             return [(source, target)]
         if not self.pairs or source or target:

@@ -13,6 +13,7 @@ from nmtkit.config.schema import Settings, option
 from nmtkit.errors import NmtkitError
 
 DEFAULT_PRESET = "transformer-tiny"
+DEFAULT_CAPTIONER = "show-attend-tell"
 DEFAULT_PATIENCE = 5
 CPU_BATCH_TOKENS = 2048
 CUDA_BATCH_TOKENS = 8192
@@ -31,7 +32,11 @@ def parse_duration(flag: str, text: str) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelChoice(Settings):
-    arch: str | None = option(None, help=f"{', '.join(PRESETS)}.  [default: {DEFAULT_PRESET}]")
+    arch: str | None = option(
+        None,
+        help=f"{', '.join(PRESETS)}.  "
+        f"[default: {DEFAULT_PRESET}; {DEFAULT_CAPTIONER} for captions]",
+    )
     encoder_layers: int | None = option(None, help="Replace the preset's encoder depth.")
     decoder_layers: int | None = option(None, help="Replace the preset's decoder depth.")
     width: int | None = option(None, help="Replace the preset's model width.")
@@ -47,6 +52,9 @@ class ModelChoice(Settings):
     attention_score: Score | None = option(None, help="Recurrent: replace the score function.")
     attention_window: Window | None = option(None, help="Recurrent: what attention considers.")
     input_feeding: bool | None = option(None, help="luong: feed each step the last one's output.")
+    pool_picture: bool | None = option(
+        None, help="Read a picture as one vector, not a grid.  [default: if it has text beside it]"
+    )
     finetune_from_model: str | None = option(
         None, help="Start a new run from this model's weights: anything that `translate -m` takes."
     )

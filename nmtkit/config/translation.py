@@ -24,6 +24,9 @@ class ModelUse(DeviceConfig):
     precision: Literal["auto", "int8", "bf16", "fp32"] = option(
         "auto", help="auto is int8 on a CPU and bf16 on a GPU; fp32 is the reference."
     )
+    image_network: str | None = option(
+        None, help="Where a picture model's image network is now, if it has moved."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

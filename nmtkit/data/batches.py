@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     target: TokenStream
     indices: Integers
     corpora: Integers  # The number of the corpus that each pair of the streams comes from.
+    pictures: Integers | None = None  # And that of its picture.
 
     def swapped(self) -> "Batch":
         return self._replace(source=self.target, target=self.source)
@@ -56,7 +57,7 @@ def cut(pairs: Batch, max_tokens: int, max_length: int, padded: bool = True) -> 
     If batches are `padded`, pairs are sorted by length and padding counts. Otherwise lengths stay
     mixed, which makes each batch a fairer sample.
     """
-    source, target, indices, _ = pairs
+    source, target, indices, *_ = pairs
     lengths = np.maximum(source.lengths[indices], target.lengths[indices])
     order = np.flatnonzero(lengths <= max_length)
     # The batch that ends with a given pair can start no earlier than `earliest`.
@@ -110,15 +111,18 @@ class Batches:
         return self._held[epoch, pool]
 
     def _draw(self, epoch: int, pool: int) -> list[Batch]:
-        random, excerpts = np.random.default_rng([self.seed, epoch, pool, 1]), []
+        random, excerpts, pictures = np.random.default_rng([self.seed, epoch, pool, 1]), [], []
         for corpus, share in zip(self.corpora, _shares(self.corpora), strict=True):
             train = corpus.splits["train"]
-            excerpts.append(_excerpt(train, *self._runs(len(train), share, epoch, pool), random))
+            runs = self._runs(len(train), share, epoch, pool)
+            excerpts.append(_excerpt(train, *runs, random))
+            pictures += [train.pictures.excerpt(*runs)] if train.pictures else []
         source, target = map(TokenStream.joined, zip(*excerpts, strict=True))
         if self.denoising:
             source = with_denoising(source, target, self.denoising, random)
         corpora = np.arange(len(excerpts)).repeat([len(own) for own, _ in excerpts])
-        pairs = Batch(source, target, random.permutation(len(source)), corpora)
+        numbers = np.concatenate(pictures) if pictures else None
+        pairs = Batch(source, target, random.permutation(len(source)), corpora, numbers)
         batches = cut(pairs, self.max_tokens, self.max_length, self.padded)
         return [batches[index] for index in random.permutation(len(batches))]
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from nmtkit.config.pictures import IMAGES
+from nmtkit.data.pictures import PictureStore
 from nmtkit.data.shards import Numbers, Shard
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
@@ -28,6 +30,7 @@ class Split:
         # Neighbours with one number followed each other in a document.
         self.documents = Numbers(folder, documents) if documents else None
         self.context: int = documents["context"] if documents else 0
+        self.pictures = Numbers(folder, streams["pictures"]) if "pictures" in streams else None
         self.source = self.streams["source"]
         self.target = self.streams["target"]
         self.text_paths: dict[str, Path] = {
@@ -63,6 +66,7 @@ class DataFolder:
     tokenizers: Tokenizers
     corpora: tuple[Corpus, ...]
     fingerprint: str  # Of all that training reads, so a new test set leaves it as it is.
+    pictures: PictureStore | None = None
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -73,6 +77,11 @@ class DataFolder:
     def context(self) -> int:
         """How many earlier sentences a model of this data reads."""
         return self.corpora[0].splits["train"].context
+
+    @property
+    def captions(self) -> bool:
+        """Whether the sources are pictures alone."""
+        return bool(self.pictures) and self.corpora[0].source_lang == IMAGES
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -87,6 +96,7 @@ class DataFolder:
                 Tokenizers.load(path, manifest["tokenizers"]),
                 tuple(_open_corpus(path, corpus) for corpus in manifest["corpora"]),
                 _fingerprint(manifest),
+                PictureStore(path, manifest["pictures"]) if manifest.get("pictures") else None,
             )
         except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
             raise NmtkitError(
@@ -95,9 +105,14 @@ class DataFolder:
             ) from error
 
 
-def write_manifest(folder: Path, tokenizers: Tokenizers, corpora: list[dict[str, Any]]) -> None:
+def write_manifest(
+    folder: Path,
+    tokenizers: Tokenizers,
+    corpora: list[dict[str, Any]],
+    pictures: dict[str, Any] | None = None,
+) -> None:
     """Complete a folder that holds the streams of `corpora`."""
-    _write(folder, tokenizers=tokenizers.save(folder), corpora=corpora)
+    _write(folder, tokenizers=tokenizers.save(folder), corpora=corpora, pictures=pictures)
 
 
 def mark_unfinished(folder: Path, files: set[str]) -> None:
@@ -128,7 +143,7 @@ def owned_files(folder: Path) -> set[str]:
         return set()
     if "unfinished" in manifest:
         return set(manifest["unfinished"])
-    owners = list(manifest["tokenizers"].values())
+    owners = [*manifest["tokenizers"].values(), *filter(None, [manifest.get("pictures")])]
     for corpus in manifest["corpora"]:
         for split in corpus["splits"].values():
             owners += split["streams"].values()
@@ -172,5 +187,9 @@ def _fingerprint(manifest: dict[str, Any]) -> str:
         | {"splits": [corpus["splits"].get(name) for name in ("train", "valid")]}
         for corpus in manifest["corpora"]
     ]
+    if pictures := manifest.get("pictures"):
+        corpora.append(
+            {"pictures": [pictures["training_digest"], pictures["network"]["fingerprint"]]}
+        )
     described = json.dumps([manifest["tokenizers"], corpora], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -67,10 +67,10 @@ class Shard(TokenStream):
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         files = description["files"]
-        self._ids_file = _ArrayFile(
+        self._ids_file = ArrayFile(
             folder / files["ids"], np.dtype(description["dtype"]), description["tokens"]
         )
-        self._offsets_file = _ArrayFile(
+        self._offsets_file = ArrayFile(
             folder / files["offsets"], _OFFSET_TYPE, description["sentences"] + 1
         )
         super().__init__(self._ids_file.mapped, self._offsets_file.mapped)
@@ -133,7 +133,7 @@ class Numbers:
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         path = folder / description["files"]["numbers"]
-        self._file = _ArrayFile(path, _NUMBER_TYPE, description["sentences"])
+        self._file = ArrayFile(path, _NUMBER_TYPE, description["sentences"])
         self.values = self._file.mapped
 
     def excerpt(self, starts: Iterable[int], stops: Iterable[int]) -> Integers:
@@ -164,7 +164,7 @@ class NumbersWriter:
         }
 
 
-class _ArrayFile:
+class ArrayFile:
     def __init__(self, path: Path, dtype: np.dtype, count: int) -> None:
         self._dtype = dtype
         self._file = path.open("rb", buffering=0)

@@ -20,6 +20,10 @@ USAGE_FILE = "nmtkit.json"
 def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str | None) -> None:
     """Also writes the tokenizers, and the tokens that a caller must put around a sentence."""
     config = checkpoint.config
+    if checkpoint.image_network:
+        raise NmtkitError(
+            "This model reads pictures, which CTranslate2 cannot. Export it without --format."
+        )
     if not isinstance(config, TransformerConfig):
         raise NmtkitError(
             "This is a recurrent model, and CTranslate2 runs only Transformers. "

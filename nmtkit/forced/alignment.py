@@ -84,7 +84,7 @@ class Aligner:
         for source, target in pairs:
             words = self._source.words(source), self._target.words(target)
             window.append(Reading((source, target), words))
-            tokens.append(pair := TokenPair(*map(tokens_of, words)))
+            tokens.append(pair := TokenPair(tokens_of(words[0]), tokens_of(words[1])))
             cells += (len(pair.source) + 8) * (len(pair.target) + 8)  # Blank lines count too.
             if cells >= WINDOW_CELLS:
                 yield from self._read_window(window, tokens, scores)
@@ -143,11 +143,15 @@ def _likely(weights: Floats) -> set[Link]:
     return {(column, row) for row, column in np.argwhere(weights > THRESHOLD).tolist()}
 
 
-def _own_attention(attention: Floats, config: AlignmentConfig, units: Sides) -> Floats:
-    assert config.layer
-    heads = attention[config.layer - 1]
+def chosen_attention(attention: Floats, config: AlignmentConfig) -> Floats:
+    """[L, H, T, S] to [T - 1, S]: the layer and head asked for, or the mean of all."""
+    heads = attention[config.layer - 1] if config.layer else attention.mean(axis=0)
     chosen = heads[config.head - 1] if config.head else heads.mean(axis=0)
-    weights = _sum_blocks(chosen[1:, :-1] if config.step == "reading" else chosen[:-1, :-1], units)
+    return chosen[1:] if config.step == "reading" else chosen[:-1]
+
+
+def _own_attention(attention: Floats, config: AlignmentConfig, units: Sides) -> Floats:
+    weights = _sum_blocks(chosen_attention(attention, config)[:, :-1], units)
     weights /= [[len(row.ids)] for row in units[1]]
     return weights
 

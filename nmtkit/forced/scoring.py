@@ -11,17 +11,20 @@ from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import ModelUse
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.teacher import Context, Teacher, TokenPair, encode_context
+from nmtkit.kernels.interface import Features
 from nmtkit.kernels.selection import choose_backend
 from nmtkit.text.tokenizer import normalize
 
 # A worker's share at a time: several batches, yet little to wait for at the end.
 BLOCK_CHARACTERS = {"cpu": 1 << 15, "cuda": 1 << 19}
+_FEATURES_LIKE_A_CHARACTER = 256
 
 
 class TextPair(NamedTuple):
     source: str
     target: str
     context: Context = ()  # A model reads as much of it as it was trained to.
+    picture: Features | None = None
 
 
 class PairScore(NamedTuple):
@@ -64,8 +67,9 @@ class Scorer:
 
     def _encode(self, block: Sequence[TextPair]) -> list[TokenPair]:
         tokenizers = self._teacher.tokenizers
-        sources, targets, contexts = zip(*block, strict=True)
-        pairs = map(TokenPair, tokenizers.source.encode(sources), tokenizers.target.encode(targets))
+        sources, targets, contexts, pictures = zip(*block, strict=True)
+        sides = tokenizers.source.encode(sources), tokenizers.target.encode(targets)
+        pairs = (TokenPair(s, t, picture=p) for s, t, p in zip(*sides, pictures, strict=True))
         return list(map(self._after, pairs, contexts) if self.context else pairs)
 
     def _after(self, pair: TokenPair, context: Context) -> TokenPair:
@@ -109,6 +113,7 @@ def _blocks(pairs: Iterable[TextPair], characters: int) -> Iterator[list[TextPai
     for pair in pairs:
         block.append(pair)
         size += len(pair.source) + len(pair.target) + 8  # Even a blank pair has its end tokens.
+        size += 0 if pair.picture is None else pair.picture.size // _FEATURES_LIKE_A_CHARACTER
         if size >= characters:
             yield block
             block, size = [], 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nmtkit.checkpoint import Checkpoint, Direction
-from nmtkit.kernels.interface import Array, Choices, Floats, Ints, Packed
+from nmtkit.kernels.interface import Array, Choices, Features, Floats, Ints, Packed
 from nmtkit.models.families import Model
 from nmtkit.text.tokenizer import Tokenizers
 
@@ -31,10 +31,11 @@ class TokenPair(NamedTuple):
     # Earlier sentences on each side, with their end tokens. Only scores take them into account.
     earlier_source: Sequence[int] = ()
     earlier_target: Sequence[int] = ()
+    picture: Features | None = None  # Its cells. Without them, a picture model sees a blank.
 
     def length(self, prompt: int) -> int:
         """Of the longer side, as the model reads it."""
-        source, target, earlier_source, earlier_target = map(len, self)
+        source, target, earlier_source, earlier_target = map(len, self[:4])
         return max(prompt + earlier_source + source, earlier_target + target) + 1
 
 
@@ -62,6 +63,7 @@ class Forced(NamedTuple):
     log_probs: Floats | None  # [T]
     attention: Floats | None  # [L, H, T, S]; what a row lacks of 1 went to the prompt.
     meanings: Floats | None  # [S, width], with the attention: see `Transformer.meanings`.
+    gaze: Floats | None  # [L, H, T, tokens of the prompt], which a picture's cells open.
 
 
 class Teacher:
@@ -93,11 +95,16 @@ class Teacher:
 
     def _force_batch(
         self, pairs: Sequence[TokenPair], scores: bool, attention: bool
-    ) -> list[tuple[Floats | None, Floats | None, Floats | None]]:
+    ) -> list[tuple[Floats | None, ...]]:
         source_end, target_end = self.tokenizers.source.end_id, self.tokenizers.target.end_id
         sources = Packed.of(
             [[*self.prompt, *p.earlier_source, *p.source, source_end] for p in pairs]
         )
+        if seen := [pair.picture for pair in pairs if pair.picture is not None]:
+            blank = np.zeros_like(seen[0])
+            sources = sources.with_cells(
+                np.stack([blank if p.picture is None else p.picture for p in pairs])
+            )
         inputs = Packed.of([[self.start_id, *pair.earlier_target, *pair.target] for pair in pairs])
         labels = Packed.of([[*pair.target, target_end] for pair in pairs])
         if attention:
@@ -111,11 +118,13 @@ class Teacher:
             np.split(self._score(states, labels.ids), labels.offsets[1:-1]) if scores else []
         )
         starts, ends = sources.offsets[:-1] + len(self.prompt), sources.offsets[1:]
+        maps = [attention_of(row) for row in range(len(pairs))] if attention else []
         return [
             (
                 log_probs[row] if scores else None,
-                attention_of(row)[..., len(self.prompt) :] if attention else None,
+                maps[row][..., len(self.prompt) :] if attention else None,
                 None if meanings is None else meanings[starts[row] : ends[row]],
+                maps[row][..., : len(self.prompt)] if attention else None,
             )
             for row in range(len(pairs))
         ]

@@ -103,6 +103,12 @@ class Packed(NamedTuple):
         ids = np.insert(self.ids, self.offsets[:-1].repeat(before.lengths), before.ids)
         return Packed(ids, self.offsets + before.offsets)
 
+    def with_cells(self, pictures: Features) -> "Packed":
+        """With the features [S, cells, D] of each sentence's first tokens."""
+        features = np.zeros((len(self.ids), pictures.shape[2]), np.int8)
+        features[self.positions < pictures.shape[1]] = pictures.reshape(-1, pictures.shape[2])
+        return self._replace(features=features)
+
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)

@@ -19,13 +19,11 @@ def as_features(grids: Floats) -> Features:
     return np.rint(grids * (_USUAL_FEATURE / (sizes + 1e-20))).clip(-127, 127).astype(np.int8)
 
 
-def with_pictures(config: EncoderDecoder, sources: Packed, grids: Features) -> Packed:
-    """Each source with the features of its grid. The cells' ids are there already."""
-    if config.pool_picture:
-        grids = as_features(grids.sum(axis=1, keepdims=True, dtype=np.int32).astype(np.float32))
-    features = np.zeros((len(sources.ids), grids.shape[2]), np.int8)
-    features[sources.positions < grids.shape[1]] = grids.reshape(-1, grids.shape[2])
-    return sources._replace(features=features)
+def cells_of(config: EncoderDecoder, grids: Features) -> Features:
+    """What a model reads of these grids."""
+    if not config.pool_picture:
+        return grids
+    return as_features(grids.sum(axis=1, keepdims=True, dtype=np.int32).astype(np.float32))
 
 
 class SourceEmbedding:

@@ -1,8 +1,10 @@
 """Which files make up each corpus and each validation and test set."""
 
 import logging
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from nmtkit.config.pictures import IMAGES
 from nmtkit.config.preparation import CorpusConfig, Languages, TrainingText
 from nmtkit.errors import NmtkitError
 from nmtkit.preparation.parallel_text import Missing, Pair, ParallelText
@@ -38,12 +40,14 @@ class Finder(NamedTuple):
             logger.info(f"{prefix} has no text for {'-'.join(languages)}.")
         return found
 
-    def evaluation(self, languages: Languages) -> dict[str, list[Pair]]:
+    def evaluation(
+        self, languages: Languages, read: Callable[[ParallelText], Iterator[Pair]] = iter
+    ) -> dict[str, list[Pair]]:
         prefixes = {"valid": self.config.validpref, "test": self.config.testpref}
         splits = {}
         for name, prefix in prefixes.items():
             if prefix:
-                splits[name] = list(text := self._find(prefix, languages))
+                splits[name] = list(read(text := self._find(prefix, languages)))
                 if not splits[name]:
                     raise NmtkitError(f"There are no lines in {text}. Give other files, or none.")
         return splits
@@ -53,4 +57,6 @@ class Finder(NamedTuple):
         text = find(prefix, languages, self.encoding)
         if self.config.context:
             text = text.with_side_file("docs", "each line's document for --context")
+        if self.config.images and not self.config.captions:
+            text = text.with_side_file(IMAGES, "each line's picture for --images")
         return text

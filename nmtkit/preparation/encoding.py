@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nmtkit.config.preparation import CorpusConfig
 from nmtkit.data.shards import Integers, NumbersWriter, TokenStreamWriter
 from nmtkit.preparation.bulk import BulkEncoder, Sentences
 from nmtkit.preparation.filtering import LengthFilter, Verdict
@@ -33,10 +34,12 @@ class PairEncoder:
     tokenizers: Tokenizers
     filter: LengthFilter | None = None
     held_out: tuple[frozenset[str], ...] = ()  # Sources, and perhaps targets, to leave out.
+    captions: bool = False  # Each source is a picture's path, and is stored as an empty sentence.
 
     def __call__(self, pairs: Sequence[Pair]) -> Block:
         columns = list(map(list, zip(*pairs, strict=True)))
-        source, target = map(BulkEncoder.encode, self._encoders, columns)
+        texts = [""] * len(pairs) if self.captions else columns[0], columns[1]
+        source, target = map(BulkEncoder.encode, self._encoders, texts)
         if self.filter is None:
             return Block(source, target, np.full(len(pairs), Verdict.KEPT), columns[2:])
         verdicts = self.filter.judge(source.lengths, target.lengths)
@@ -67,9 +70,12 @@ class DocumentWriter(NumbersWriter):
 class SplitWriter:
     """Writes the pairs that are kept, and counts what became of all."""
 
-    def __init__(self, folder: Path, name: str, tokenizers: Tokenizers, context: int) -> None:
+    def __init__(
+        self, folder: Path, name: str, tokenizers: Tokenizers, config: CorpusConfig
+    ) -> None:
         self._folder, self._name, self._tokenizers = folder, name, tokenizers._asdict()
-        self._context = context
+        self._context, self._images = config.context, config.images
+        self.pictures_needed = 0  # One more than the highest number.
         self.streams: dict[str, dict[str, Any]] = {}
         self.counts: Counter[Verdict] = Counter()
         self.first_pair: dict[Verdict, int] = {}  # Counted from 1.
@@ -77,6 +83,7 @@ class SplitWriter:
 
     def write_tokens(self, blocks: Iterable[Block]) -> None:
         documents = DocumentWriter(self._folder, f"{self._name}.documents")
+        pictures = NumbersWriter(self._folder, f"{self._name}.pictures")
         with self._open("source") as source, self._open("target") as target:
             for block in blocks:
                 self._count(block.verdicts)
@@ -85,9 +92,15 @@ class SplitWriter:
                 self._append("target", target, block.target.select(kept))
                 if self._context:
                     documents.add(block.beside[0], kept)
+                if self._images:
+                    numbers = np.array(list(map(int, block.beside[0])))
+                    pictures.append(numbers[kept])
+                    self.pictures_needed = max(self.pictures_needed, int(numbers.max()) + 1)
         self.streams = {"source": source.description(), "target": target.description()}
         if self._context:
             self.streams["documents"] = documents.description() | {"context": self._context}
+        if self._images:
+            self.streams["pictures"] = pictures.description()
 
     def write_text(self, pairs: Iterable[Pair]) -> None:
         """Keep the lines beside their tokens, for scoring."""

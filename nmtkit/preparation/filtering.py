@@ -27,6 +27,7 @@ class LengthFilter:
     max_length: int
     max_ratio: float
     usual_ratio: float  # Target tokens for each source token, which depends on the languages.
+    captions: bool = False  # They have no source to be compared with.
 
     @classmethod
     def fit(
@@ -39,10 +40,11 @@ class LengthFilter:
             len(text.decode("utf-8", "replace")) == 1 for text in tokenizer.spellings() if text
         )
         max_length = config.max_length or (MAX_CHARACTERS if by_character else MAX_SUBWORDS)
-        return cls(max_length, config.max_ratio, usual_ratio)
+        return cls(max_length, config.max_ratio, usual_ratio, config.captions)
 
     def judge(self, source: Integers, target: Integers) -> Integers:
         """A verdict for each pair of lengths."""
+        source = target if self.captions else source
         balance = self.usual_ratio**0.5
         shorter, longer = np.sort([source * balance, target / balance], axis=0)
         return np.select(

@@ -27,14 +27,17 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, tokenizers: Tokenizers, config: CorpusConfig) -> Self:
-        sources, targets = sample.columns()
+        sources, *_ = columns = sample.columns()
         wanted = _holdout_size(sample.rows_seen, config)
         order = np.random.default_rng(0).permutation(len(sources))[: _PROBE_PAIRS + 2 * wanted]
-        probe: list[Pair] = [(sources[index], targets[index]) for index in order]
-        source, target, *_ = PairEncoder(tokenizers)(probe)
+        probe: list[Pair] = [tuple(column[index] for column in columns) for index in order]
+        source, target, *_ = PairEncoder(tokenizers, captions=config.captions)(probe)
         length_filter = LengthFilter.fit(source.lengths, target.lengths, tokenizers.target, config)
         sound = length_filter.judge(source.lengths, target.lengths) == Verdict.KEPT
-        held_out = _hold_out((probe[index] for index in np.flatnonzero(sound)), sources, wanted)
+        candidates = (probe[index] for index in np.flatnonzero(sound))
+        if config.images:
+            return cls(length_filter, _hold_out_pictures(candidates, columns, wanted))
+        held_out = _hold_out(candidates, sources, wanted)
         if config.context:  # Each is a document of its own.
             held_out = [(*pair, str(number)) for number, pair in enumerate(held_out, 1)]
         return cls(length_filter, held_out)
@@ -69,3 +72,19 @@ def _hold_out(candidates: Iterable[Pair], sources: list[str], wanted: int) -> li
             chosen[pair[0]] = pair
             spare -= repeats[pair[0]]
     return list(chosen.values())
+
+
+def _hold_out_pictures(
+    candidates: Iterable[Pair], columns: list[list[str]], wanted: int
+) -> list[Pair]:
+    """Some pictures with all their lines, so that none of them is trained on."""
+    lines, chosen, count = Counter(columns[2]), set(), 0
+    for *_, picture in candidates:
+        if (
+            count < wanted
+            and picture not in chosen
+            and 2 * (count + lines[picture]) <= lines.total()
+        ):
+            chosen.add(picture)
+            count += lines[picture]
+    return [row for row in zip(*columns, strict=True) if row[2] in chosen]

@@ -1,7 +1,7 @@
 """Finding and reading sentence pairs: a file for each language, or one TSV file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
@@ -93,13 +93,24 @@ class ParallelText:
         paths = self.paths + self.side_files
         if all(path.is_file() and not is_standard_stream(path) for path in paths):
             return self
-        copies = tuple(scratch / str(number) for number in range(2 + len(self.side_files)))
+        return self.copied(self, scratch, 2 + len(self.side_files))
+
+    def copied(self, rows: Iterable[Pair], scratch: Path, columns: int) -> "ParallelText":
+        copies = tuple(scratch / str(number) for number in range(columns))
         with ExitStack() as stack:
             files = [stack.enter_context(path.open("wb")) for path in copies]
-            for row in self:
+            for row in rows:
                 for file, line in zip(files, row, strict=True):
                     file.write(f"{line}\n".encode())
         return ParallelText(copies[:2], self.languages, "utf-8", side_files=copies[2:])
+
+    @property
+    def header_lines(self) -> int:
+        """Before the first pair. They are not counted in a pipe, which can be read only once."""
+        if self.paths[1:] or is_standard_stream(self.paths[0]) or not self.paths[0].is_file():
+            return 0
+        top = islice(read_lines(self.paths[0], self.encoding), _HEADER_SEARCH_LINES)
+        return self._layout(list(top)).header_line
 
     def _read_table(self) -> Iterator[Pair]:
         lines = read_lines(self.paths[0], self.encoding)

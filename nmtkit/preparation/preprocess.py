@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nmtkit.config.pictures import PictureConfig
 from nmtkit.config.preparation import CorpusConfig, Languages, TrainingText, VocabularyConfig
 from nmtkit.data.batches import training_shares
 from nmtkit.data.manifest import DataFolder, describe_corpus, write_manifest
@@ -19,6 +20,7 @@ from nmtkit.preparation.encoding import Block, PairEncoder, SplitWriter
 from nmtkit.preparation.filtering import LengthFilter, Verdict
 from nmtkit.preparation.holdout import Selection, report_holdout
 from nmtkit.preparation.parallel_text import Pair, ParallelText
+from nmtkit.preparation.pictures import PictureCollector
 from nmtkit.preparation.sampling import Sample
 from nmtkit.preparation.tokenizing import TokenizerMaker
 from nmtkit.preparation.workers import Progress, in_blocks, map_blocks
@@ -38,17 +40,25 @@ class Preprocessor:
     vocabulary: VocabularyConfig
     bpe: Tokenizer | Tokenizers | None
     encoding: str
-    cores: int
+    runtime: PictureConfig
     progress: Progress
 
     def run(self, destination: Path) -> dict[str, Any]:
         """Write the data folder, and return a report."""
-        maker = TokenizerMaker(self.corpus, self.vocabulary, self.bpe, self.cores, self.progress)
+        maker = TokenizerMaker(
+            self.corpus, self.vocabulary, self.bpe, self.runtime.cores, self.progress
+        )
         finder = Finder(self.corpus, self.encoding)
         trains = finder.training(self.texts)
-        evaluation = {pair: finder.evaluation(pair) for pair in self.corpus.language_pairs}
+        pictures = PictureCollector(self.runtime, self.progress) if self.corpus.images else None
+        copy, read = (
+            (pictures.numbered, pictures.rows) if pictures else (ParallelText.rereadable, iter)
+        )
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
-            texts = [each.text.rereadable(Path(tempfile.mkdtemp(dir=scratch))) for each in trains]
+            texts = [copy(each.text, Path(tempfile.mkdtemp(dir=scratch))) for each in trains]
+            evaluation = {
+                pair: finder.evaluation(pair, read) for pair in self.corpus.language_pairs
+            }
             totals, tokenizers, selections = self._survey(texts, trains, maker)
             encoders = self._encoders(tokenizers, selections)
             written: list[Splits] = []
@@ -61,7 +71,8 @@ class Preprocessor:
                     whole = ({"valid": held_out} if held_out else {}) | given
                     splits |= self._write_whole(folder, pair, whole, tokenizers)
                 written.append(splits)
-            write_manifest(folder, tokenizers, list(map(self._describe, trains, written)))
+            store = pictures.write(folder, _pictures_trained_on(written)) if pictures else None
+            write_manifest(folder, tokenizers, list(map(self._describe, trains, written)), store)
             report = _report(DataFolder.open(folder), trains, written)
         return {"destdir": str(destination)} | report
 
@@ -75,14 +86,15 @@ class Preprocessor:
     ) -> tuple[list[int], Tokenizers, dict[Languages, Selection]]:
         """Each text's length, tokenizers that suit them all, and each language pair's selection."""
         megabytes, pairs = self.vocabulary.sample_mb, self.corpus.language_pairs
-        whole, totals, seen = Sample(megabytes, width=2), [], set()
+        width = 3 if self.corpus.images else 2
+        whole, totals, seen = Sample(megabytes, width), [], set()
         firsts: dict[Languages, Sample] = {}
         for text, train in zip(texts, trains, strict=True):
             files = frozenset(text.paths), frozenset(text.languages)
             samples = [] if files in seen else [whole]  # A reversed pair has nothing new.
             seen.add(files)
             if text.languages not in firsts:
-                own = Sample(megabytes / len(pairs), width=2) if texts[1:] else samples.pop()
+                own = Sample(megabytes / len(pairs), width) if texts[1:] else samples.pop()
                 samples.append(firsts.setdefault(text.languages, own))
             totals.append(self._sample(text, str(train.text), samples))
         tokenizers = maker.fit(whole)
@@ -93,9 +105,9 @@ class Preprocessor:
         total, any_whole = 0, False
         with self.progress("Reading", None, "pairs") as advance:
             for block in in_blocks(pairs):
-                sources, targets, *_ = zip(*block, strict=True)
+                columns = list(zip(*block, strict=True))[: 3 if self.corpus.images else 2]
                 for sample in samples:
-                    sample.add(sources, targets)
+                    sample.add(*columns)
                 any_whole = any_whole or any(row[0].strip() and row[1].strip() for row in block)
                 total += len(block)
                 advance(len(block))
@@ -113,17 +125,20 @@ class Preprocessor:
         # Another language pair may hold the same sentences, on either side.
         sides = 2 if len(selections) > 1 else 1
         lines = frozenset(line for pair in held_out for line in pair[:sides])
+        left_out = (lines,) * sides if lines else ()
+        if self.corpus.images:
+            left_out = frozenset(), frozenset(), frozenset(pair[2] for pair in held_out)
         return {
-            pair: PairEncoder(tokenizers, selection.filter, (lines,) * sides if lines else ())
+            pair: PairEncoder(tokenizers, selection.filter, left_out, self.corpus.captions)
             for pair, selection in selections.items()
         }
 
     def _write_whole(
         self, folder: Path, pair: Languages, texts: dict[str, list[Pair]], tokenizers: Tokenizers
     ) -> Splits:
-        splits = {}
+        splits, encoder = {}, PairEncoder(tokenizers, captions=self.corpus.captions)
         for name, rows in texts.items():
-            splits[name] = self._write(folder, name, pair, rows, len(rows), PairEncoder(tokenizers))
+            splits[name] = self._write(folder, name, pair, rows, len(rows), encoder)
             splits[name].write_text(rows)
         return splits
 
@@ -137,16 +152,22 @@ class Preprocessor:
         encoder: PairEncoder,
     ) -> SplitWriter:
         name = f"{split}.{'-'.join(pair)}"
-        writer = SplitWriter(folder, name, encoder.tokenizers, self.corpus.context)
+        writer = SplitWriter(folder, name, encoder.tokenizers, self.corpus)
         with self.progress(f"Encoding {split}", total, "pairs") as advance:
 
             def blocks() -> Iterator[Block]:
-                for block in map_blocks(encoder, rows, self.cores):
+                for block in map_blocks(encoder, rows, self.runtime.cores):
                     yield block
                     advance(len(block.verdicts))
 
             writer.write_tokens(blocks())
         return writer
+
+
+def _pictures_trained_on(written: list[Splits]) -> int:
+    """The test set's pictures are numbered last."""
+    writers = (writer for splits in written for name, writer in splits.items() if name != "test")
+    return max(writer.pictures_needed for writer in writers)
 
 
 def _report(data: DataFolder, trains: list[Training], written: list[Splits]) -> dict[str, Any]:
@@ -160,6 +181,7 @@ def _report(data: DataFolder, trains: list[Training], written: list[Splits]) -> 
         "pairs_read": counts.total(),
         "held_out": counts[Verdict.HELD_OUT],
         "dropped": {verdict.name.lower(): counts[verdict] for verdict in _DROPS},
+        "pictures": data.pictures.count if data.pictures else 0,
         "splits": together,
         "corpora": [
             {

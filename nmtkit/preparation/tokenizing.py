@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from nmtkit.config.pictures import IMAGES
 from nmtkit.config.preparation import CorpusConfig, VocabularyConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.preparation.sampling import Sample
@@ -37,7 +38,7 @@ class TokenizerMaker:
             )
         sides = (zip(pair, self.bpe, strict=True) for pair in corpus.language_pairs)
         for language, tokenizer in chain.from_iterable(sides):
-            if tokenizer.moses and tokenizer.moses.language != language:
+            if tokenizer.moses and language not in (tokenizer.moses.language, IMAGES):
                 raise NmtkitError(
                     f"The model that --bpe names has Moses rules for {tokenizer.moses.language}, "
                     f"not {language}. Give -s and -t the model's languages."
@@ -48,12 +49,13 @@ class TokenizerMaker:
             return self.bpe
         model = self.bpe.model if self.bpe else None
         steps, lines = [], []
-        for language, column in zip(self.corpus.language_pairs[0], sample.columns(), strict=True):
+        sides = list(zip(self.corpus.language_pairs[0], sample.columns()[:2], strict=True))
+        for language, column in sides[1:] if self.corpus.captions else sides:
             moses, column = self._fit_moses(language, column, needs_text=model is None)
             steps.append(moses)
             lines += column
         model = model or learn_vocabulary(lines, sample, self.vocabulary, self.cores, self.progress)
-        return Tokenizers(*(Tokenizer(model, moses) for moses in steps))
+        return Tokenizers(Tokenizer(model, steps[0]), Tokenizer(model, steps[-1]))
 
     def _fit_moses(
         self, language: str, lines: list[str], needs_text: bool

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nmtkit.checkpoint import CONFIG_FILE
+from nmtkit.config.pictures import IMAGES
 from nmtkit.data.batches import training_shares
 from nmtkit.data.manifest import MANIFEST_FILE, DataFolder, Split
 from nmtkit.importers.locate import find_model, load_model
@@ -40,6 +41,7 @@ def _model(folder: Path) -> Description:
         "directions": [direction._asdict() for direction in model.directions],
         "languages": model.languages,
         "context": model.context,
+        "image_network": model.image_network and model.image_network._asdict(),
         "max_source_length": model.max_source_length,
         "tokenizers": _tokenizers(model.tokenizers),
         "training": _training(folder / RECORD_FILE),
@@ -71,6 +73,8 @@ def _data(data: DataFolder) -> Description:
         "bytes": _size(data.path),
         "fingerprint": data.fingerprint,
         "context": data.context,
+        "image_network": data.pictures and data.pictures.network._asdict(),
+        "pictures": data.pictures.count if data.pictures else 0,
         "tokenizers": _tokenizers(data.tokenizers),
         "corpora": [
             vars(corpus)
@@ -121,7 +125,9 @@ def _model_rows(found: Description) -> Rows:
         if value is not None and value is not False and _applies(name, found["model"]):
             yield f"  {name.replace('_', ' ')}", "yes" if value is True else str(value)
     yield from _tokenizer_rows(found["tokenizers"])
-    yield "Longest source", f"{found['max_source_length']:,} tokens; a longer one goes in parts"
+    if not (found["image_network"] and found["directions"][0]["source"] == IMAGES):
+        longest = f"{found['max_source_length']:,} tokens; a longer one goes in parts"
+        yield "Longest source", longest
     if training := found["training"]:
         yield from _training_rows(training)
 
@@ -129,9 +135,16 @@ def _model_rows(found: Description) -> Rows:
 def _context_rows(found: Description) -> Rows:
     if found["context"]:
         yield "Context", counted(found["context"], "earlier sentence")
+    if network := found["image_network"]:
+        grid = "{name}, fingerprint {fingerprint}: {rows} x {columns} cells of {width:,} features"
+        yield "Image network", grid.format_map(network)
+    if found.get("pictures"):
+        yield "Pictures", f"{found['pictures']:,}"
 
 
 def _applies(name: str, settings: Description) -> bool:
+    if name == "picture_cells":
+        return settings[name] > 0
     relative = settings.get("positions") == "relative"
     return not name.startswith("sinusoids" if relative else "relative_")
 

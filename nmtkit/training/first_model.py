@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.families import PRESETS, family_of
 from nmtkit.config.schema import flag_of
-from nmtkit.config.training import DEFAULT_PRESET, ModelChoice
+from nmtkit.config.training import DEFAULT_CAPTIONER, DEFAULT_PRESET, ModelChoice
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.text.languages import Direction, tag_of
@@ -22,19 +23,42 @@ def first_model(data: DataFolder, choice: ModelChoice) -> Checkpoint:
     directions = tuple(_new_direction(pair, data) for pair in data.pairs)
     tags = _tags(directions)
     source, target = data.tokenizers
-    arch = choice.arch or DEFAULT_PRESET
+    arch = choice.arch or (DEFAULT_CAPTIONER if data.captions else DEFAULT_PRESET)
     family, shape = family_of(arch), PRESETS[arch] | choice.shape
     if foreign := shape.keys() - {option.name for option in family.options()}:
         raise NmtkitError(f"--arch {arch} has no {', '.join(sorted(map(flag_of, foreign)))}.")
+    shape |= _picture_shape(data, shape.get("pool_picture"))
+    own_tokens = len(tags) + shape.get("picture_cells", 0)
     config = family(
-        source_vocab_size=source.size + len(tags),
-        target_vocab_size=target.size + len(tags),
+        source_vocab_size=source.size + own_tokens,
+        target_vocab_size=target.size + own_tokens,
         share_embeddings=data.tokenizers.shared,
         **shape,
     )
     return Checkpoint(
-        config, {}, data.tokenizers, directions, target.end_id, 0, tags=tags, context=data.context
+        config,
+        {},
+        data.tokenizers,
+        directions,
+        target.end_id,
+        0,
+        tags=tags,
+        context=data.context,
+        image_network=data.pictures.network if data.pictures else None,
     )
+
+
+def _picture_shape(data: DataFolder, pooled: bool | None) -> dict[str, Any]:
+    if not data.pictures:
+        if pooled is not None:
+            raise NmtkitError(
+                f"This model reads pictures, and {data.path} has none. Choose another --arch, "
+                "leave out --pool-picture, or run `nmtkit preprocess --images`."
+            )
+        return {}
+    network, pooled = data.pictures.network, not data.captions if pooled is None else pooled
+    cells = 1 if pooled else network.cells
+    return {"picture_width": network.width, "picture_cells": cells, "pool_picture": pooled}
 
 
 def differences(model: Checkpoint, data: DataFolder, choice: ModelChoice) -> list[str]:
@@ -49,6 +73,10 @@ def differences(model: Checkpoint, data: DataFolder, choice: ModelChoice) -> lis
             for name, value in choice.shape.items()
             if shape.get(name) != value
         ]
+    networks = model.image_network, data.pictures and data.pictures.network
+    if len({network and network.fingerprint for network in networks}) > 1:
+        own, other = (network.name if network else "none" for network in networks)
+        found.append(f"the image network is {own} there and another ({other}) in {data.path}")
     sides = zip(model.tokenizers._fields, model.tokenizers, data.tokenizers, strict=True)
     return found + [
         f"the {side} tokenizer is not that of {data.path}"

@@ -80,7 +80,8 @@ class Run:
     def go_on(self, record: Record, display: Display, started: float) -> int:
         updater, schedule, supervisor = self._updater(record), self.schedule, None
         # Without a language tag, swapping needs a model to which both languages are alike.
-        if self.data.tokenizers.shared and len(self.data.pairs) == 1 and not record.fine_tuned_from:
+        alike = self.data.tokenizers.shared and len(self.data.pairs) == 1 and not self.data.captions
+        if alike and not record.fine_tuned_from:
             schedule = replace(schedule, swapping_share=self.request.recipe.both_directions)
         if self.ranks.leads:
             notices.info(_introduction(updater))
@@ -129,9 +130,10 @@ class Run:
         return Updater(task, batches, learner, ranks, self.config)
 
     def _denoising(self) -> float:
-        asked, possible = self.request.recipe.denoising, self.data.tokenizers.shared
+        asked = self.request.recipe.denoising
+        possible = self.data.tokenizers.shared and not self.data.captions
         if asked and not possible:
-            raise NmtkitError("--denoising needs one vocabulary for sources and targets.")
+            raise NmtkitError("--denoising needs source text, in one vocabulary with the targets.")
         default = DENOISING if possible and has_zero_shot_pairs(self.data.pairs) else 0
         return default if asked is None else asked
 

@@ -11,6 +11,7 @@ from nmtkit.data.batches import Batch
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Ints, Packed
+from nmtkit.models.pictures import cells_of
 
 # A model is trusted with sources a little longer than all but the rarest that it has seen.
 TRUSTED_QUANTILE = 0.999
@@ -50,6 +51,9 @@ class Task:
         sources = Packed(*batch.source.gather(batch.indices))
         if any(self.prompts):
             sources = sources.after([self.prompts[corpus] for corpus in corpora])
+        if self.data.pictures and batch.pictures is not None:
+            grids = self.data.pictures.grids(batch.pictures[batch.indices])
+            sources = sources.with_cells(cells_of(self.model.config, grids))
         labels, label_offsets = batch.target.gather(batch.indices)
         inputs = np.roll(labels, 1)
         inputs[label_offsets[:-1]] = self.start_ids[corpora]
@@ -62,6 +66,8 @@ class Task:
                 f"{self.data.path} has no training pairs of at most {self.max_length:,} tokens. "
                 "Split the text into sentences and run `nmtkit preprocess` again."
             )
+        if self.model.captions:
+            sample = [batch.swapped() for batch in sample]
         lengths = np.concatenate([batch.source.lengths[batch.indices] for batch in sample])
         trusted = min(int(TRUSTED_MARGIN * np.quantile(lengths, TRUSTED_QUANTILE)), self.max_length)
         longest = max(trusted, self.model.max_source_length)

@@ -1,6 +1,7 @@
 """Loss and BLEU on held-out pairs, as many of them as there is time for."""
 
 import logging
+from collections import defaultdict
 from itertools import compress
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.data.batches import Batch, cut
+from nmtkit.data.pictures import NO_PICTURE
 from nmtkit.data.shards import Integers, TokenStream
 from nmtkit.data.windows import document_starts, window_starts
 from nmtkit.metrics.corpus import corpus_bleu
@@ -93,9 +95,11 @@ class _Part:
             TokenStream(*side.gather(chosen)).merged(firsts) for side in self.split.streams.values()
         )
         pairs = Batch(source, target, np.arange(len(firsts)), np.full(len(firsts), self.number))
-        examples = list(map(task.example, cut(pairs, max_tokens, task.max_length)))
-        total = sum(learner.loss(*example) for example in examples)
-        return total / sum(len(example.labels) for example in examples)
+        if self.split.pictures:
+            pairs = pairs._replace(pictures=self.split.pictures.values[chosen])
+        batches = cut(pairs, max_tokens, task.max_length)
+        total = sum(learner.loss(*task.example(batch)) for batch in batches)
+        return total / sum(int(target.lengths[batch.indices].sum()) for batch in batches)
 
     def bleu(self, model: Checkpoint, lines: int, ranks: Ranks) -> float:
         chosen, (source, target) = self._spread(self.usable, lines), self.corpus.languages
@@ -108,9 +112,28 @@ class _Part:
             raw=True,
             device=ranks.device,
             threads=ranks.threads,
+            stored=self.task.data.pictures,
         )
-        documents = self._starts(chosen).cumsum().tolist()
-        return corpus_bleu(translator.translate(sources, documents), references, target)
+        numbers = self.split.pictures.values[chosen].tolist() if self.split.pictures else None
+        if numbers and model.captions:
+            return self._caption_bleu(translator, set(numbers) - {NO_PICTURE})
+        documents, images = self._starts(chosen).cumsum().tolist(), numbers and map(str, numbers)
+        return corpus_bleu(translator.translate(sources, documents, images), references, target)
+
+    def _caption_bleu(self, translator: Translator, pictures: set[int]) -> float:
+        """Each picture once, with all its captions as references."""
+        captions = defaultdict(list)
+        for number, caption in zip(
+            self.split.text("pictures"), self.split.text("target"), strict=True
+        ):
+            if int(number) in pictures:
+                captions[number].append(caption)
+        most = max(map(len, captions.values()), default=1)
+        # A reference that is repeated changes nothing.
+        first, *others = ([own[n % len(own)] for own in captions.values()] for n in range(most))
+        return corpus_bleu(
+            translator.translate(list(captions)), first, self.corpus.target_lang, others
+        )
 
     def _starts(self, chosen: Integers) -> np.ndarray:
         documents = self.split.documents

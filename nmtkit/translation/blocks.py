@@ -18,6 +18,7 @@ class Block(NamedTuple):
     prefixes: Sequence[str] = ()  # What each translation must begin with.
     payload: Sequence[Any] = ()  # The caller's own.
     documents: Sequence[Hashable] = ()
+    images: Sequence[str] = ()  # Paths, or numbers in a data folder.
     directions: Sequence[Direction | None] = ()  # A blank line may have none.
     opens: Sequence[bool] = ()  # Whether the line begins a document.
     # Going in: what precedes the block, if that is not the block before. Coming out: what ends it.

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.teacher import Context
+from nmtkit.kernels.interface import Features
 from nmtkit.translation.blocks import Block
 from nmtkit.translation.hiding import Sentence
 from nmtkit.translation.planning import Plan, Planner
@@ -13,8 +14,12 @@ from nmtkit.translation.routes import Router
 from nmtkit.translation.tasks import SentenceTask, Setting
 from nmtkit.translation.workers import Workers
 
+if TYPE_CHECKING:
+    from nmtkit.translation.pictures import Illustrator
+
 # Sentences whose translations are kept, so that a repeat costs nothing.
 _REMEMBERED = 8192
+_CAPTION = Plan(["", ""], [Sentence("", "", [])])
 
 
 class Submitted(NamedTuple):
@@ -28,31 +33,44 @@ class Submitted(NamedTuple):
 class Dispatcher:
     """Blocks must be collected in order, since one may use the tasks of those before it."""
 
-    def __init__(self, planner: Planner, router: Router, workers: Workers) -> None:
+    def __init__(
+        self, planner: Planner, router: Router, workers: Workers, illustrator: "Illustrator | None"
+    ) -> None:
         self._planner, self._router, self._workers = planner, router, workers
-        self._config = router.config
+        self._config, self._illustrator = router.config, illustrator
         self._remembered: dict[Hashable, list[SentenceTask]] = {}
         self._last: SentenceTask | Context = ()
 
     def submit(self, block: Block) -> Submitted:
-        if len(self._remembered) > _REMEMBERED or self._workers.whole_batches:
+        # A task holds on to its picture, which is large.
+        if len(self._remembered) > _REMEMBERED or self._workers.whole_batches or self._illustrator:
             self._remembered.clear()
         if block.context is not None:
             self._last = block.context
         prefixes = block.prefixes or [""] * len(block.lines)
         plans = self._plan(block.lines, prefixes)
+        pictures = self._illustrator.cells(block) if self._illustrator else [None] * len(plans)
         reusable = not (self._config.sampling or self._router.context)
         tasks, new = [], []
-        rows = zip(plans, prefixes, block.directions, strict=True)
-        for index, (plan, prefix, direction) in enumerate(rows):
+        rows = zip(plans, prefixes, block.directions, pictures, strict=True)
+        for index, (plan, prefix, direction, picture) in enumerate(rows):
             if block.opens and block.opens[index]:
                 self._last = ()
             own = []
             for place, sentence in enumerate(plan.sentences):
-                key = sentence.original, sentence.text, sentence.marks, prefix, direction
+                key = (
+                    sentence.original,
+                    sentence.text,
+                    sentence.marks,
+                    prefix,
+                    direction,
+                    id(picture),
+                )
                 if not (reusable and key in self._remembered):
                     setting, line = self._router.setting(direction), block.first + index
-                    self._remembered[key] = self._tasks(setting, sentence, prefix, line, place)
+                    self._remembered[key] = self._tasks(
+                        setting, sentence, prefix, picture, line, place
+                    )
                     new += self._remembered[key]
                 own.append(self._remembered[key])
                 prefix = ""
@@ -60,6 +78,8 @@ class Dispatcher:
         return Submitted(block, plans, tasks, self._workers.submit(new), self._last)
 
     def _plan(self, lines: Sequence[str], prefixes: Sequence[str]) -> list[Plan]:
+        if self._illustrator and self._illustrator.captions:
+            return [_CAPTION if line.strip() else Plan([line], []) for line in lines]
         if self._config.raw:
             return self._planner.plan_raw(lines)
         pairs = list(zip(lines, prefixes, strict=True))
@@ -71,12 +91,20 @@ class Dispatcher:
         ]
 
     def _tasks(
-        self, setting: Setting, sentence: Sentence, prefix: str, line: int, place: int
+        self,
+        setting: Setting,
+        sentence: Sentence,
+        prefix: str,
+        picture: Features | None,
+        line: int,
+        place: int,
     ) -> list[SentenceTask]:
         config = self._config
         try:
             tasks = [
-                SentenceTask(setting, sentence, prefix, (config.seed, line, place, n), self._last)
+                SentenceTask(
+                    setting, sentence, prefix, (config.seed, line, place, n), self._last, picture
+                )
                 for n in range(config.candidates if config.sampling else 1)
             ]
         except NmtkitError as error:

@@ -32,6 +32,10 @@ class Check:
         self._progress = progress
 
     def run(self, original: Checkpoint, copy: Checkpoint, config: ExportConfig) -> dict[str, Any]:
+        if original.image_network and not original.captions:
+            raise NmtkitError(
+                "export cannot check a model that reads both text and pictures. Leave out --source."
+            )
         source, language, *_ = original.direction(config.source_lang, config.target_lang)
         config = replace(config, source_lang=source, target_lang=language)
         before = self._translate(original, config, "Translating with the original")

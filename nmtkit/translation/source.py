@@ -19,16 +19,17 @@ from nmtkit.translation.records import RecordReader
 _WANTED = {
     "prefixes": "one prefix for each line; it may be empty",
     "documents": "each line's document",
+    "images": "the path of each line's picture",
 }
 
 
-def corpus_with(split: str, data: Path, source: str | None, target: str | None) -> Corpus:
+def corpus_with(split: str, data: DataFolder, source: str | None, target: str | None) -> Corpus:
     """The corpus of a data folder that has this split for the languages given."""
-    corpora = {
-        each.languages: each for each in DataFolder.open(data).corpora if split in each.splits
-    }
+    corpora = {each.languages: each for each in data.corpora if split in each.splits}
     if not corpora:
-        raise NmtkitError(f"{data} has no {split} split. Give `nmtkit preprocess` --{split}pref.")
+        raise NmtkitError(
+            f"{data.path} has no {split} split. Give `nmtkit preprocess` --{split}pref."
+        )
     fitting = [
         corpus
         for (own_source, own_target), corpus in corpora.items()
@@ -36,7 +37,7 @@ def corpus_with(split: str, data: Path, source: str | None, target: str | None) 
     ]
     if len(fitting) != 1:
         pairs = ", ".join(map("-".join, corpora))
-        raise NmtkitError(f"{data} has {split} splits for {pairs}. Choose one with -s and -t.")
+        raise NmtkitError(f"{data.path} has {split} splits for {pairs}. Choose one with -s and -t.")
     return fitting[0]
 
 
@@ -53,6 +54,7 @@ class Source(NamedTuple):
     layout: FormatConfig
     max_line_bytes: int
     arranged: Callable[[Iterable[Block]], Iterator[Block]]  # The translator's.
+    stamps: Callable[[Block], bytes] | None = None  # Of its pictures.
 
     @property
     def can_be_reread(self) -> bool:
@@ -70,6 +72,7 @@ class Source(NamedTuple):
             parts = [record.with_text(record.text) for record in block.payload]
             checksum = zlib.crc32("\n".join([*parts, *block.prefixes, ""]).encode(), checksum)
             checksum = zlib.crc32(bytes(block.opens), checksum)
+            checksum = zlib.crc32(self.stamps(block) if self.stamps else b"", checksum)
         return Survey(runs, checksum)
 
     def blocks(self) -> Iterator[Block]:

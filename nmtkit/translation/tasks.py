@@ -8,6 +8,7 @@ from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.alignment import Aligner
 from nmtkit.forced.teacher import Context, encode_context
+from nmtkit.kernels.interface import Features
 from nmtkit.metrics.checks import changes_numbers, is_much_shorter
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.tokenizer import Tokenizers
@@ -46,7 +47,9 @@ class SentenceTask:
         prefix_text: str,
         seed: Sequence[int],
         after: "SentenceTask | Context" = (),
+        picture: Features | None = None,
     ) -> None:
+        self._picture = picture
         self._setting, self._sentence, self.after = setting, sentence, after
         self._context: Context = ()
         target = setting.tokenizers.target
@@ -96,13 +99,14 @@ class SentenceTask:
 
     def _request(self, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]) -> Request:
         config, tokenizers, prompt, start_id, *_ = self._setting
-        limit = int(config.max_len_a * len(sentence.ids)) + config.max_len_b
+        length = len(sentence.ids) or self._setting.max_source_length  # Of the longest caption.
+        limit = int(config.max_len_a * length) + config.max_len_b
         limit = min(max(limit, config.min_len, len(prefix), 1), _LONGEST)
         source, opening = [*sentence.ids, tokenizers.source.end_id], [start_id]
         if self._context:
             room = self._setting.max_source_length - len(source), _LONGEST - limit
             source[:0], opening[1:] = encode_context(tokenizers, self._context, *room)
-        return Request([*prompt, *source], opening, limit, prefix, (), seed)
+        return Request([*prompt, *source], opening, limit, prefix, (), seed, self._picture)
 
     def _accept(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[str]:
         """Make translations of the hypotheses, and return their texts as the model wrote them."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import TranslationConfig
+from nmtkit.data.pictures import PictureStore
 from nmtkit.errors import NmtkitError
 from nmtkit.importers.locate import load_model
 from nmtkit.metrics.consensus import agreements
@@ -26,6 +27,7 @@ from nmtkit.translation.routes import Router
 from nmtkit.translation.tasks import SentenceTask, context_of
 from nmtkit.translation.workers import Workers
 
+Text = str | os.PathLike[str]
 Model = str | os.PathLike[str] | Checkpoint
 Terms = Mapping[str, str] | str | os.PathLike[str]
 _Table = TypeVar("_Table", Glossary, Dictionary)
@@ -40,6 +42,8 @@ class Translator:
 
     `options` are the flags of `nmtkit translate`, such as target_lang, beam or threads.
     `glossary` and `replace_unk` are each a file, or a mapping from source to target terms.
+    A captioning model's lines are the paths of pictures. With `stored`, the pictures of a data
+    folder, numbers there take the place of paths.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class Translator:
         *,
         glossary: Glossary | Terms | None = None,
         replace_unk: Dictionary | Terms | None = None,
+        stored: PictureStore | None = None,
         **options: Any,
     ) -> None:
         self.config = config = TranslationConfig.from_mapping(options)
@@ -59,24 +64,40 @@ class Translator:
         self.checkpoints = [
             m if isinstance(m, Checkpoint) else load_model(m, *languages) for m in models
         ]
+        first = self.checkpoints[0]
+        self.illustrator = None
+        if first.image_network:
+            from nmtkit.translation.pictures import Illustrator, for_captions
+
+            self.illustrator = Illustrator(first, config, stored)
+            if first.captions:
+                self.config = config = for_captions(config, [self.glossary, self.dictionary])
         self._refuse_what_the_model_lacks()
         self.engine = Engine(self.checkpoints, config, phrases=self.glossary is not None)
         self.router = Router(self.checkpoints, self.engine.models, config, self.dictionary)
-        self._planner = Planner(self.checkpoints[0], self.router.source, self.glossary)
+        self._planner = Planner(first, self.router.source, self.glossary)
 
     def translate(
-        self, lines: Iterable[str], documents: Iterable[Hashable] | None = None
+        self,
+        lines: Iterable[Text],
+        documents: Iterable[Hashable] | None = None,
+        images: Iterable[Text] | None = None,
     ) -> list[str]:
-        """The best translation of each line. `documents` names the one that each belongs to."""
-        return [translations[0].text for translations in self.stream(lines, documents)]
+        """The best translation of each line, perhaps given its document or its picture's path."""
+        return [translations[0].text for translations in self.stream(lines, documents, images)]
 
     def stream(
-        self, lines: Iterable[str], documents: Iterable[Hashable] | None = None
+        self,
+        lines: Iterable[Text],
+        documents: Iterable[Hashable] | None = None,
+        images: Iterable[Text] | None = None,
     ) -> Iterator[list[Translation]]:
         """The `nbest` translations of each line with their scores, lazily and in order."""
         if isinstance(lines, str):
             raise TypeError("Give a list of lines, not one string.")
-        blocks = _blocks(starmap(self._checked, enumerate(lines, 1)), documents)
+        self.checkpoints[0].check_images(images is not None)
+        beside = {"documents": documents, "images": None if images is None else map(str, images)}
+        blocks = _blocks(starmap(self._checked, enumerate(lines, 1)), beside)
         for _, translations in self.translate_blocks(self.arranged(blocks)):
             yield from translations
 
@@ -96,7 +117,7 @@ class Translator:
     def _translated(
         self, blocks: Iterable[Block], planner: Planner, workers: Workers
     ) -> Iterator[Translated]:
-        submit = Dispatcher(planner, self.router, workers).submit
+        submit = Dispatcher(planner, self.router, workers, self.illustrator).submit
         ahead = self.engine.blocks_ahead * (_DOCUMENTS_AHEAD if self.router.context else 1)
         with closing(read_ahead(map(submit, blocks), ahead)) as submitted:
             for block, plans, tasks, done, last in submitted:
@@ -143,7 +164,8 @@ class Translator:
         if self.dictionary and self.config.unk != "replace":
             raise NmtkitError(f"Give a dictionary or --unk {self.config.unk}, not both.")
 
-    def _checked(self, number: int, line: str) -> str:
+    def _checked(self, number: int, given: Text) -> str:
+        line = os.fspath(given)
         try:
             size = len(line.encode())
         except UnicodeEncodeError as error:
@@ -187,13 +209,19 @@ def _suspected_also(ranked: list[Translation], halfway: list[Translation]) -> li
     return [t._replace(suspicions=tuple(dict.fromkeys(earlier + t.suspicions))) for t in ranked]
 
 
-def _blocks(lines: Iterator[str], documents: Iterable[Hashable] | None) -> Iterator[Block]:
-    first, names = 0, iter(() if documents is None else documents)
+def _blocks(lines: Iterator[str], beside: Mapping[str, Iterable[Any] | None]) -> Iterator[Block]:
+    """`beside` has an item for each line, by the field of a block that it fills."""
+    first, others = 0, {name: iter(items) for name, items in beside.items() if items is not None}
     for block in in_blocks(lines):
-        own = list(islice(names, len(block)))
-        if documents is not None and len(own) < len(block):
-            raise NmtkitError(f"Line {first + len(own) + 1} has no document. Give one for each.")
-        yield Block(first, block, documents=own)
+        own: dict[str, Any] = {
+            name: list(islice(each, len(block))) for name, each in others.items()
+        }
+        for name, found in own.items():
+            if len(found) < len(block):
+                number = first + len(found) + 1
+                raise NmtkitError(f"Line {number} has no {name[:-1]}. Give one for each.")
+        yield Block(first, block, **own)
         first += len(block)
-    if list(islice(names, 1)):
-        raise NmtkitError(f"There are more documents than the {first:,} lines. Give one for each.")
+    for name, rest in others.items():
+        if list(islice(rest, 1)):
+            raise NmtkitError(f"There are more {name} than the {first:,} lines. Give one for each.")

@@ -13,7 +13,7 @@ from nmtkit.config.recurrent import PRESETS, RecurrentConfig
 from nmtkit.kernels.interface import Lookup, Packed
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.kernels.reference import TorchKernels
-from nmtkit.models.pictures import with_pictures
+from nmtkit.models.pictures import cells_of
 from nmtkit.models.recurrent import Recurrent
 from nmtkit.models.weights import Weights
 
@@ -86,7 +86,7 @@ class Paper:
 
     def see(self, cells):
         """What stands for a picture: its cells, with the last ids, and then the end token."""
-        rows = np.vstack([cells / 32, np.zeros(5)]) @ self.w["picture.weight"].T
+        rows = np.vstack([cells / 64, np.zeros(5)]) @ self.w["picture.weight"].T
         ids = [*range(VOCABULARY - len(cells), VOCABULARY), END]
         return rows + self.w["picture.bias"] + self.embed(ids)
 
@@ -97,8 +97,9 @@ class Paper:
     def check(self, outputs, attention=None):
         """The model gets the sentence among others, which must not matter."""
         sides = Packed.of([[1, 2], SOURCE, [3] * 40]), Packed.of([[4] * 35, INPUTS, [5]])
-        if self.model.config.picture_cells:
-            sides = with_pictures(self.model.config, Packed.of([[END]] * 3), GRIDS), sides[1]
+        if cells := self.model.config.cell_ids:
+            sources = Packed.of([[*cells, END]] * 3)
+            sides = sources.with_cells(cells_of(self.model.config, GRIDS)), sides[1]
         expected = [np.log(softmax(self.w["encoder.embedding"] @ output)) for output in outputs]
         found = self.model.head.log_probs(self.model.teacher_force(*sides))[35:-1]
         np.testing.assert_allclose(found, expected, atol=2e-4)

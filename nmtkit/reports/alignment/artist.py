@@ -45,6 +45,25 @@ class Artist:
     def picture(self, output: Path, kind: str) -> None:
         from nmtkit.reports.alignment.picture import write_picture
 
+        self._check_count(output)
+        write_picture(list(self._maps(self._sentences())), output, kind)
+
+    def on_photos(self, list_name: str, output: Path | None, kind: str) -> None:
+        """Where each word looked, as a page or a picture."""
+        from nmtkit.reports.alignment.gaze import Onlooker
+        from nmtkit.reports.alignment.gaze_page import write_gaze_page
+
+        gazes = Onlooker(self._models, list_name).gazes(self._lines)
+        if output and kind != "html":
+            from nmtkit.reports.alignment.gaze_picture import write_gaze_picture
+
+            self._check_count(output)
+            write_gaze_picture(list(gazes), output, kind)
+        else:
+            with open_output(output) as stream:
+                write_gaze_page(gazes, self._models.names[0], stream)
+
+    def _check_count(self, output: Path) -> None:
         if not (count := len(self._lines)):
             raise NmtkitError("The input has no sentences to draw.")
         if count > PICTURE_LINES:
@@ -52,7 +71,6 @@ class Artist:
                 f"A picture holds up to {PICTURE_LINES} lines, and the input has {count:,}. "
                 f"Choose some, as with --lines 1-3, or write {output.with_suffix('.html')}."
             )
-        write_picture(list(self._maps(self._sentences())), output, kind)
 
     def _maps(self, sentences: Iterable[Sentence]) -> Iterator[HeatMap]:
         for place, reading, gold in sentences:

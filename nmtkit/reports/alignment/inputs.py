@@ -14,6 +14,7 @@ class Files(NamedTuple):
     source: Path | None  # None is standard input.
     target: Path | None
     gold: Path | None
+    images: Path | None
     encoding: str
 
 
@@ -22,6 +23,7 @@ class Line(NamedTuple):
     source: str
     target: str
     gold: Gold | None = None
+    image: str = ""  # The path of a multimodal model's picture.
 
     @property
     def is_blank(self) -> bool:
@@ -30,10 +32,11 @@ class Line(NamedTuple):
 
 def read_input(files: Files, config: AttentionConfig) -> Iterator[Line]:
     ranges, number = config.line_ranges(), 0
-    paths = [files.source, *filter(None, (files.target, files.gold))]
+    paths = [files.source, *filter(None, (files.target, files.gold, files.images))]
     for number, (source, *rest) in enumerate(read_parallel(paths, files.encoding), 1):
         if not ranges or any(number in numbers for numbers in ranges):
-            line = Line(number, source, rest[0] if rest else "")
+            image = rest.pop() if files.images else ""
+            line = Line(number, source, rest[0] if rest else "", image=image)
             yield line._replace(gold=_gold(line, rest[1], files, config)) if files.gold else line
     if any(numbers[-1] > number for numbers in ranges):
         raise NmtkitError(

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import tee
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.attention import AttentionConfig
@@ -25,8 +26,8 @@ class Models:
             raise NmtkitError("--symmetrize needs both directions. Add --reverse-model.")
         if config.layer and reverse_name:
             raise NmtkitError("--layer shows one model's attention. Leave out --reverse-model.")
-        self.names, self.config, self._translates = (name, reverse_name), config, translates
-        forward = _attending(name, config.source_lang, config.target_lang)
+        self.names, self.config, self.translates = (name, reverse_name), config, translates
+        self.checkpoint = forward = _attending(name, config.source_lang, config.target_lang)
         _check_head(forward, config)
         self.direction = forward.direction(config.source_lang, config.target_lang)
         self._sides = [(forward, self.direction)]
@@ -43,6 +44,19 @@ class Models:
             for checkpoint, _ in self._sides
         ]
 
+    def shows_photos(self, has_images: bool, words_only: bool) -> bool:
+        """Otherwise words are aligned, for which a multimodal model sees a blank picture."""
+        checkpoint = self.checkpoint
+        if has_images or self.translates:
+            checkpoint.check_images(has_images)
+        if checkpoint.captions and words_only:
+            raise NmtkitError(
+                "A caption has no source words to link. To see where on the photo it looked, add "
+                "-o FILE.html or -o FILE.png, without --gold or --reverse-model."
+            )
+        on_grid = has_images and not checkpoint.config.pool_picture
+        return checkpoint.captions or (on_grid and not words_only)
+
     @cached_property
     def aligner(self) -> Aligner:
         forward, *reverse = (
@@ -53,27 +67,34 @@ class Models:
 
     def with_targets(self, lines: Iterable[Line]) -> Iterator[Line]:
         """The lines with the model's own translations, unless the user gave some."""
-        if not self._translates:
+        if not self.translates:
             yield from lines
             return
         waiting: deque[Line] = deque()  # The translator reads ahead on another thread.
+        lines, again = tee(lines) if self.checkpoint.image_network else (lines, ())
 
         def sources() -> Iterator[str]:
             for line in lines:
                 waiting.append(line)
                 yield line.source
 
-        use = ModelUse.values_in(self.config)
-        for translations in Translator(self._sides[0][0], **use).stream(sources()):
+        translator = Translator(self.checkpoint, **ModelUse.values_in(self.config))
+        images = (line.image for line in again) if self.checkpoint.image_network else None
+        for translations in translator.stream(sources(), images=images):
             yield waiting.popleft()._replace(target=translations[0].text)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A worker process loads the models itself."""
-        return Models, (*self.names, self.config, self._translates)
+        return Models, (*self.names, self.config, self.translates)
 
 
 def _attending(name: str, source: str | None, target: str | None) -> Checkpoint:
     checkpoint = load_model(name, source, target)
+    if checkpoint.captions and checkpoint.config.pool_picture:
+        raise NmtkitError(
+            f"{name} reads a picture as one vector, so it looks nowhere in particular. "
+            "Use a model that reads the grid, such as show-attend-tell."
+        )
     if not checkpoint.config.attends:
         raise NmtkitError(
             f"{name} has no attention: it reads the whole source into one vector, so there is "

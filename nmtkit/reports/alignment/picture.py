@@ -1,8 +1,8 @@
 """Heat maps as one SVG, PNG or PDF picture. Lengths are in points."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import matplotlib
 import numpy as np
@@ -38,25 +38,41 @@ MARKERS: dict[Mark, dict[str, Any]] = {
 }
 
 
+Item = TypeVar("Item")
+
+
 class Extent(NamedTuple):
     width: float
     height: float
 
 
 def write_picture(maps: Sequence[HeatMap], path: Path, kind: str) -> None:
+    write_column(maps, _draw, path, kind, gold_legend=bool(maps[0].gold))
+
+
+def write_column(
+    items: Sequence[Item],
+    draw: Callable[[Axes, Item, float], Extent],
+    path: Path,
+    kind: str,
+    gold_legend: bool = False,
+) -> None:
+    """One below the other: `draw` is told where each begins."""
     with matplotlib.rc_context({"font.size": FONT_SIZE, "text.color": INK}):
-        save_picture(_figure(maps), path, kind)
+        save_picture(_figure(items, draw, gold_legend), path, kind)
 
 
-def _figure(maps: Sequence[HeatMap]) -> Figure:
+def _figure(
+    items: Sequence[Item], draw: Callable[[Axes, Item, float], Extent], gold_legend: bool
+) -> Figure:
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     width = top = 0.0
-    for heat_map in maps:
-        extent = _draw(axes, heat_map, top)
+    for item in items:
+        extent = draw(axes, item, top)
         width, top = max(width, extent.width), top + extent.height + 2 * GAP
-    if maps[0].gold:
+    if gold_legend:
         keys = [axes.plot([], linestyle="", **MARKERS[mark])[0] for mark in GOLD_LEGEND]
         style: dict[str, Any] = {
             "loc": "upper left",
@@ -80,13 +96,8 @@ def _draw(axes: Axes, heat_map: HeatMap, top: float) -> Extent:
     drawn = heat_map.shares is not None
     width = max(drawn * (left + CELL * len(columns)) + 1, LETTER * CAPTION_LETTERS)
     captions = [(heat_map.title, FAINT), (heat_map.source, INK), (heat_map.target, TARGET)]
-    y = top
-    for text, colour in captions if drawn else [*captions, (heat_map.why_no_map, FAINT)]:
-        lines = list(_wrapped(text, int(width / LETTER)))
-        x, side = (width, "right") if is_right_to_left(text) and lines[1:] else (0, "left")
-        for line in lines:
-            y += LINE
-            axes.text(x, y - 4, _directed(line, text), color=colour, ha=side)
+    captions += [] if drawn else [(heat_map.why_no_map, FAINT)]
+    y = write_captions(axes, captions, width, top)
     if heat_map.shares is None:
         return Extent(width, y - top)
     y += GAP + LETTER * max(map(cell_len, columns)) * np.sin(np.radians(SLANT))
@@ -95,11 +106,22 @@ def _draw(axes: Axes, heat_map: HeatMap, top: float) -> Extent:
         xs = xs[::-1]
     slanted: dict[str, Any] = {"rotation": SLANT, "rotation_mode": "anchor"}
     for x, label in zip(xs, columns, strict=True):
-        axes.text(x + 1, y - 3, _directed(label, label), **slanted)
+        axes.text(x + 1, y - 3, directed(label, label), **slanted)
     for middle, label in zip(ys, rows, strict=True):
-        axes.text(left - 5, middle + 3.5, _directed(label, label), ha="right", color=TARGET)
+        axes.text(left - 5, middle + 3.5, directed(label, label), ha="right", color=TARGET)
     _grid(axes, heat_map, heat_map.shares, xs, ys)
     return Extent(width, y + CELL * len(rows) - top)
+
+
+def write_captions(axes: Axes, captions: list[tuple[str, str]], width: float, y: float) -> float:
+    """Each text in its colour, from `y` down. Returns where they end."""
+    for text, colour in captions:
+        lines = list(_wrapped(text, int(width / LETTER)))
+        x, side = (width, "right") if is_right_to_left(text) and lines[1:] else (0, "left")
+        for line in lines:
+            y += LINE
+            axes.text(x, y - 4, directed(line, text), color=colour, ha=side)
+    return y
 
 
 def _grid(axes: Axes, heat_map: HeatMap, shares: Floats, xs: np.ndarray, ys: np.ndarray) -> None:
@@ -126,6 +148,6 @@ def _wrapped(text: str, letters: int) -> Iterator[str]:
         yield "…"
 
 
-def _directed(text: str, whole: str) -> str:
+def directed(text: str, whole: str) -> str:
     """Puts the punctuation and Latin words of right-to-left text in their places."""
     return f"\u202b{text}\u202c" if is_right_to_left(whole) else text

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nmtkit.config.scoring import ForcedConfig
+from nmtkit.errors import NmtkitError
 from nmtkit.forced.contrastive import Accuracy, accuracies, read_contrasts
 from nmtkit.forced.scoring import Scorer
 from nmtkit.importers.locate import load_model
@@ -24,7 +25,10 @@ def report_contrasts(
     for_programs: bool,
 ) -> None:
     contrasts = read_contrasts(path, encoding)
-    scorer = Scorer(load_model(model, config.source_lang, config.target_lang), config)
+    checkpoint = load_model(model, config.source_lang, config.target_lang)
+    if checkpoint.image_network:
+        raise NmtkitError(f"{model} reads pictures, and a contrastive set has none.")
+    scorer = Scorer(checkpoint, config)
     if not scorer.context:
         notices.info("This model reads no context, so it sees only the last sentence of each.")
     overall, by_group = accuracies(contrasts, scorer)

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, starmap, tee
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from nmtkit.errors import NmtkitError
 from nmtkit.forced.scoring import TOO_LONG, PairScore, Scorer, TextPair, with_context
 from nmtkit.forced.scoring_nbest import Entry, read_nbest
 from nmtkit.importers.locate import load_model
+from nmtkit.pictures.viewer import Viewer
 from nmtkit.plural import counted
 from nmtkit.reports.progress import Advance, progress_beside
+from nmtkit.reports.scores.pictures import Numbered, illustrated
 from nmtkit.text.lines import is_standard_stream, open_output, read_parallel
 
 notices = logging.getLogger(__name__)
@@ -61,6 +63,7 @@ def report_model_scores(
     source: Path,
     target: Path | None,
     documents: Path | None,
+    images: Path | None,
     output: Path | None,
     config: ForcedConfig,
     encoding: str,
@@ -68,15 +71,23 @@ def report_model_scores(
 ) -> None:
     if is_standard_stream(source) and is_standard_stream(target):
         raise NmtkitError("Only one input can be standard input. Give the other as a file.")
-    scorer = Scorer(load_model(model, config.source_lang, config.target_lang), config)
+    checkpoint = load_model(model, config.source_lang, config.target_lang)
+    checkpoint.check_images(bool(images))
+    scorer = Scorer(checkpoint, config)
+
+    def score(pairs: Iterable[Numbered]) -> Iterator[PairScore]:
+        if not checkpoint.image_network:
+            return tally.score(pair for _, pair in pairs)
+        return tally.score(illustrated(pairs, Viewer(checkpoint, config), source, images, encoding))
+
     with open_output(output) as stream, progress_beside(stream, "Scoring") as advance:
         tally = Tally(scorer, advance)
         if config.nbest:
-            stream.writelines(_rescored(read_nbest(target, source, encoding), tally, config))
+            stream.writelines(_rescored(read_nbest(target, source, encoding), score, config))
         else:
             rows = read_parallel([source, target, *([documents] if documents else [])], encoding)
             pairs = with_context(rows, scorer.context) if documents else starmap(TextPair, rows)
-            scores = tally.score(pairs)
+            scores = score(enumerate(pairs))
             stream.writelines(_as_json(scores, tally) if for_programs else map(_as_row, scores))
     for remark in tally.remarks():
         notices.info(remark)
@@ -100,9 +111,13 @@ def _describe(score: PairScore) -> dict[str, Any]:
     return {key: value if math.isfinite(value) else None for key, value in figures.items()}
 
 
-def _rescored(entries: Iterable[Entry], tally: Tally, config: ForcedConfig) -> Iterator[str]:
+def _rescored(
+    entries: Iterable[Entry],
+    score: Callable[[Iterable[Numbered]], Iterator[PairScore]],
+    config: ForcedConfig,
+) -> Iterator[str]:
     entries, ahead = tee(entries)
-    scores = tally.score(TextPair(entry.source, entry.translation) for entry in ahead)
+    scores = score((entry.sentence, TextPair(entry.source, entry.translation)) for entry in ahead)
     rescored = (_with_score(*each, config) for each in zip(entries, scores, strict=True))
     for _, group in groupby(rescored, lambda entry: entry.sentence):
         ranked = list(group)

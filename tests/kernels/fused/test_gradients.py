@@ -11,7 +11,6 @@ from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Parameter
 from nmtkit.models.families import build_model
-from nmtkit.models.pictures import with_pictures
 from nmtkit.models.weights import Weights
 
 VOCABULARY = 53  # Not a whole number of vectors.
@@ -65,7 +64,7 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
     )
     if config.picture_cells:
         grids = random.integers(-30, 30, (len(sources.lengths), 4, 64), np.int8)
-        sources = with_pictures(config, sources, grids)
+        sources = sources.after([config.cell_ids] * len(grids)).with_cells(grids)
     labels = random.integers(IGNORED, VOCABULARY, sum(TARGET_LENGTHS), dtype=np.int32)
     kernels = backend(parameters)
     model = build_model(config, weights, kernels)

@@ -1,0 +1,1 @@
+"""Pictures as the source: from files to grids of features."""

@@ -1,0 +1,106 @@
+"""A pretrained image network in transformers' layout, without its head. No code of its own runs."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import try_to_load_from_cache
+from PIL import Image
+
+from nmtkit.checkpoint import CONFIG_FILE, WEIGHTS_FILE
+from nmtkit.config.pictures import DEFAULT_NETWORK, NetworkRecord
+from nmtkit.errors import NmtkitError
+from nmtkit.importers.huggingface import download
+from nmtkit.importers.locate import is_hub_name
+from nmtkit.kernels.interface import Floats
+
+MAX_CELLS = 1024
+_FILES = [CONFIG_FILE, "preprocessor_config.json", WEIGHTS_FILE]
+
+
+class Backbone:
+    def __init__(self, name: str, device: str, precision: str) -> None:
+        transformers, folder = _transformers(), _find(name)
+        self._device = device
+        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        local = {"local_files_only": True, "trust_remote_code": False}
+        try:
+            model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **local)
+            model = getattr(model, "vision_model", model)  # CLIP also has a network for text.
+            self._model = model.to(device, self._dtype, memory_format=torch.channels_last)
+            self._imitate(transformers.AutoImageProcessor.from_pretrained(folder, **local))
+            shape = self(np.zeros((1, *self.size[::-1], 3), np.uint8)).shape[1:]
+        except Exception as error:  # Each architecture fails in its own way.
+            reason = str(error).strip().partition("\n")[0]
+            raise NmtkitError(
+                f"{name} does not work as an image network ({reason}). Use one such as "
+                f"{DEFAULT_NETWORK}."
+            ) from error
+        origin = str(folder.absolute()) if Path(name).is_dir() else name
+        self.record = NetworkRecord(origin, self._fingerprint(folder), *shape)
+        if self.record.cells > MAX_CELLS:
+            raise NmtkitError(
+                f"{name} divides a picture into {self.record.cells:,} cells, and a model takes "
+                f"{MAX_CELLS:,}. Use a network for smaller pictures, such as {DEFAULT_NETWORK}."
+            )
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray) -> Floats:
+        """[pictures, height, width, RGB] to [pictures, rows, columns, features]."""
+        levels = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2) / 255
+        inputs = self._black.lerp(self._white, levels).to(self._dtype)
+        states = self._model(pixel_values=inputs).last_hidden_state.float()
+        if states.ndim == 4:
+            return states.permute(0, 2, 3, 1).numpy(force=True)
+        side = math.isqrt(states.shape[1])  # A vision Transformer's patches follow a few tokens.
+        return states[:, -side * side :].unflatten(1, (side, side)).numpy(force=True)
+
+    def _imitate(self, processor: Any) -> None:
+        """The network's own processor crops, so only its size and its levels are taken over."""
+        black, white = (
+            processor(Image.new("RGB", (64, 64), colour), return_tensors="pt").pixel_values
+            for colour in ("black", "white")
+        )
+        self.size = black.shape[3], black.shape[2]
+        self._black, self._white = (each[..., :1, :1].to(self._device) for each in (black, white))
+
+    def _fingerprint(self, folder: Path) -> str:
+        with (folder / WEIGHTS_FILE).open("rb") as weights:
+            digest = hashlib.file_digest(weights, "sha256")
+        levels = torch.cat([self._black, self._white]).flatten().tolist()
+        digest.update(" ".join(f"{number:.3f}" for number in (*self.size, *levels)).encode())
+        return digest.hexdigest()[:16]
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise NmtkitError(
+            "Reading pictures needs transformers. Run `pip install 'nmtkit[images]'`."
+        ) from None
+    # It would report the head that is left out on purpose.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def _find(name: str) -> Path:
+    """Only a hub model's first use needs the network."""
+    if Path(name).is_dir():
+        folder = Path(name)
+    elif is_hub_name(name):
+        cached = [try_to_load_from_cache(name, file) for file in _FILES]
+        whole = all(isinstance(path, str) for path in cached)
+        folder = Path(str(cached[0])).parent if whole else download(name, _FILES)
+    else:
+        raise NmtkitError(
+            f"There is no image network at {name}. Give its folder or its name on Hugging Face "
+            "with --image-network."
+        )
+    if missing := [file for file in _FILES if not (folder / file).is_file()]:
+        raise NmtkitError(f"{name} is not a whole image network: it lacks {', '.join(missing)}.")
+    return folder

@@ -1,0 +1,91 @@
+"""Picture files, read as a viewer shows them: upright, in RGB, on white."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from nmtkit.errors import NmtkitError
+
+MAX_MEGAPIXELS = 120
+# Pillow knows more, but hands some of them to other programs.
+FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"
+
+# It warns of sizes within our limit, and of metadata that it then does without.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class Picture(NamedTuple):
+    path: str
+    place: str  # Where the user named it.
+
+    @classmethod
+    def listed(cls, line: str, place: str) -> Self:
+        return cls(line.strip(), place)
+
+    def digest(self) -> bytes:
+        """The same for copies of a file, under any name."""
+        with self._open(), Path(self.path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    def stamp(self) -> bytes:
+        """Changes when the file does, and is quicker to get than its digest."""
+        with self._open():
+            status = Path(self.path).stat()
+        return f"{status.st_size} {status.st_mtime_ns} ".encode()
+
+    def squashed(self, size: tuple[int, int]) -> Image.Image:
+        """Nothing is cropped, so a grid over the result lies evenly over the whole picture."""
+        return _on_white(self._decode(max(size)).resize(size, Image.Resampling.BICUBIC))
+
+    def thumbnail(self, side: int) -> Image.Image:
+        return _on_white(ImageOps.contain(self._decode(side), (side, side)))
+
+    def _decode(self, side: int) -> Image.Image:
+        """A JPEG file is decoded only as finely as `side` pixels each way need."""
+        with self._open() as image:
+            image.draft(None, (2 * side, 2 * side))
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _in_eight_bits(image)
+
+    @contextmanager
+    def _open(self) -> Iterator[Image.Image]:
+        """Only the header is read, so most bad files are found before any network runs."""
+        if not self.path:
+            raise NmtkitError(f"{self.place} names no picture for its text. Give a path.")
+        if not os.path.isfile(self.path):  # noqa: PTH113 (pathlib's raises on an over-long name)
+            raise self._refusal("is not a file. Give a path, absolute or from the working folder")
+        try:
+            with Image.open(self.path, formats=FORMATS) as image:
+                if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+                    raise Image.DecompressionBombError
+                yield image
+        except Image.DecompressionBombError:
+            raise self._refusal(f"has over {MAX_MEGAPIXELS} megapixels. Scale it down") from None
+        except UnidentifiedImageError:
+            raise self._refusal(f"is not a picture. Use one of {', '.join(FORMATS)}") from None
+        except PermissionError as error:
+            raise self._refusal(f"cannot be read: {error.strerror}") from error
+        except Exception as error:  # Each decoder fails in its own way.
+            raise self._refusal(f"is cut short or damaged ({error}). Copy it again") from error
+
+    def _refusal(self, reason: str) -> NmtkitError:
+        return NmtkitError(f"{self.place}: {self.path[:300]!r} {reason}.")
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # `convert` alone would clip 16-bit grey to white.
+        image = image.convert("I").point(lambda level: level / 257 + 0.5)
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    page = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB")
