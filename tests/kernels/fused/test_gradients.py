@@ -36,8 +36,8 @@ class Replaying(AutogradKernels):
         self.masks = FusedKernels(self._shared)
         self.masks.begin(dropout, seed)
 
-    def drop(self, x):
-        return x * torch.from_numpy(mask(x.shape, self.masks.dropout()))
+    def drop(self, x, residual=0):
+        return residual + x * torch.from_numpy(mask(x.shape, self.masks.dropout()))
 
 
 def mask(shape, dropout):
