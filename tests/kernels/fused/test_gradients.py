@@ -70,7 +70,7 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
     model = build_model(config, weights, kernels)
     kernels.begin(dropout, seed=7)
     loss = kernels.loss(model.teacher_force(sources, inputs), labels, objective)
-    return loss, {name: parameter.gradient for name, parameter in parameters.items()}
+    return float(loss), {name: parameter.gradient for name, parameter in parameters.items()}
 
 
 # In bfloat16, rounding opens or shuts a few ReLUs, which moves single gradients by a tenth.
