@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 
 from nmtkit.config.families import FAMILIES, ModelConfig
 from nmtkit.config.pictures import IMAGES, NetworkRecord
+from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model
@@ -61,6 +62,11 @@ class Checkpoint:
 
     def model(self, kernels: Kernels) -> Model:
         return build_model(self.config, Weights(self.weights), kernels)
+
+    @property
+    def max_window_length(self) -> int:
+        """Of a source with its context. Very long sentences are rare, and two in a row rarer."""
+        return min(self.max_source_length * (2 + self.context) // 2, MAX_POSITIONS * 3 // 4)
 
     @property
     def targets(self) -> list[str]:

@@ -26,6 +26,8 @@ POOL_PAIRS = 65_536
 STRIPES = 1024
 # A pool takes this many slices of each stripe, which is how finely weights are followed.
 _SLICES = 1000
+# A run begins without context, so in documents it should have about this many pairs or more.
+_DOCUMENT_RUN = 32
 
 
 class Position(NamedTuple):
@@ -114,7 +116,7 @@ class Batches:
         random, excerpts, pictures = np.random.default_rng([self.seed, epoch, pool, 1]), [], []
         for corpus, share in zip(self.corpora, _shares(self.corpora), strict=True):
             train = corpus.splits["train"]
-            runs = self._runs(len(train), share, epoch, pool)
+            runs = self._runs(train, share, epoch, pool)
             excerpts.append(_excerpt(train, *runs, random))
             pictures += [train.pictures.excerpt(*runs)] if train.pictures else []
         source, target = map(TokenStream.joined, zip(*excerpts, strict=True))
@@ -126,20 +128,24 @@ class Batches:
         batches = cut(pairs, self.max_tokens, self.max_length, self.padded)
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def _runs(self, pairs: int, share: float, epoch: int, pool: int) -> tuple[list[int], list[int]]:
+    def _runs(
+        self, split: Split, share: float, epoch: int, pool: int
+    ) -> tuple[list[int], list[int]]:
         """Where a pool's runs start and stop. Pools go round each stripe from a random slice."""
-        count = self.pool_count
+        pairs, count, stripes = len(split), self.pool_count, STRIPES
+        if split.documents:
+            stripes = min(stripes, math.ceil(pairs * share / count / _DOCUMENT_RUN))
         slices = round(count * _SLICES / share)
         if share == 1:
             random = np.random.default_rng([self.seed, epoch])
-            shifts = random.integers(count, size=STRIPES) * _SLICES
+            shifts = random.integers(count, size=stripes) * _SLICES
         else:  # A pass takes several epochs, through which the shifts must hold.
-            shifts = np.random.default_rng(self.seed).integers(slices, size=STRIPES)
+            shifts = np.random.default_rng(self.seed).integers(slices, size=stripes)
         starts, stops = [], []
         for stripe, shift in enumerate(shifts.tolist()):
             first = (shift + (epoch * count + pool) * _SLICES) % slices
             for run in (first, min(first + _SLICES, slices)), (0, first + _SLICES - slices):
-                start, stop = ((stripe * slices + at) * pairs // (STRIPES * slices) for at in run)
+                start, stop = ((stripe * slices + at) * pairs // (stripes * slices) for at in run)
                 if start < stop:
                     starts.append(start)
                     stops.append(stop)

@@ -47,7 +47,7 @@ class Scorer:
         direction = checkpoint.direction(config.source_lang, config.target_lang)
         self._backend = choose_backend([checkpoint.config], config.device, config.precision)
         self._teacher = Teacher(checkpoint, direction, checkpoint.model(self._backend.kernels()))
-        self.context, self._longest = checkpoint.context, checkpoint.max_source_length
+        self.context, self._longest = checkpoint.context, checkpoint.max_window_length
         self._device = self._backend.device.partition(":")[0]
         self._workers = config.cores if self._device == "cpu" else 1
 
@@ -104,7 +104,8 @@ def with_context(rows: Iterable[Sequence[str]], count: int) -> Iterator[TextPair
         if document is None or document != previous:
             earlier.clear()
         yield TextPair(source, target, tuple(earlier))
-        earlier.append((source, target))
+        if any(map(str.isalpha, source)):  # `translate` passes over other lines too.
+            earlier.append((source, target))
         previous = document
 
 

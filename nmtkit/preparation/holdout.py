@@ -38,7 +38,8 @@ class Selection(NamedTuple):
         if config.images:
             return cls(length_filter, _hold_out_pictures(candidates, columns, wanted))
         held_out = _hold_out(candidates, sources, wanted)
-        if config.context:  # Each is a document of its own.
+        if config.context and held_out:
+            logger.info("Held-out pairs have no context. To validate with it, give --validpref.")
             held_out = [(*pair, str(number)) for number, pair in enumerate(held_out, 1)]
         return cls(length_filter, held_out)
 

@@ -1,7 +1,7 @@
 """Where a line can be cut: between sentences, or at need within one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import sentencex
 
@@ -28,27 +28,39 @@ def may_hold_sentences(line: str) -> bool:
     return bool(end and _WORD.search(line, end.end()))
 
 
-def sentence_ranges(text: str, language: str) -> Iterator[Range]:
-    """The sentences of `text`, with the white space around them. A newline always ends one."""
+def sentence_ranges(text: str, languages: Sequence[str]) -> Iterator[Range]:
+    """The sentences of `text`, with the white space around them. A newline always ends one.
+
+    If the text may be in several languages, it is cut only where the rules of all agree.
+    """
     for line in _LINE.finditer(text):
-        for start, end in _split(text, line[0], line.start(), language):
+        for start, end in _split(text, line[0], line.start(), languages):
             if end - start <= _LONG_QUOTATION:
                 yield start, end
             else:
-                yield from _split(text, text[start:end].translate(_WITHOUT_QUOTES), start, language)
+                yield from _split(
+                    text, text[start:end].translate(_WITHOUT_QUOTES), start, languages
+                )
 
 
-def _split(text: str, part: str, offset: int, language: str) -> Iterator[Range]:
+def _split(text: str, part: str, offset: int, languages: Sequence[str]) -> Iterator[Range]:
     """`part` stands for the text from `offset` on, at the same length."""
-    start, read = offset, 0
-    for sentence in sentencex.segment(language, part)[:-1] if may_hold_sentences(part) else ():
-        read = part.index(sentence, read) + len(sentence)
+    start = offset
+    ends = [set(_ends(part, each)) for each in languages] if may_hold_sentences(part) else [set()]
+    for read in sorted(set.intersection(*ends)):
         # An opening quotation mark that was blanked out belongs to the next sentence.
         end = offset + read - (_OPENING_QUOTE.match(text, offset + read - 2) is not None)
         if not _WITHIN_NAME.match(text, end - 1):
             yield start, end
             start = end
     yield start, offset + len(part)
+
+
+def _ends(text: str, language: str) -> Iterator[int]:
+    read = 0
+    for sentence in sentencex.segment(language, text)[:-1]:
+        read = text.index(sentence, read) + len(sentence)
+        yield read
 
 
 def best_cut(text: str, start: int, end: int) -> int:

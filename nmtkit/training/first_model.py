@@ -1,6 +1,7 @@
 """The model with which a new run starts: a new one, or a pretrained one made to fit the data."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -91,7 +92,7 @@ def _new_direction(pair: tuple[str, str], data: DataFolder) -> Direction:
     return Direction(*pair, start=tag_of(pair[1]) if several else "")
 
 
-def _tags(directions: tuple[Direction, ...]) -> tuple[str, ...]:
+def _tags(directions: Sequence[Direction]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.start for each in directions if each.start))
 
 
@@ -104,20 +105,30 @@ def _pretrained(name: str, data: DataFolder, choice: ModelChoice) -> Checkpoint:
             f"{name} cannot be fine-tuned so: {'; '.join(found)}. Leave out the size flags, and "
             f"prepare the data with the model's own tokenizer (`nmtkit preprocess --bpe {name}`)."
         )
-    directions = []
-    for pair in data.pairs:
-        try:
-            direction = Direction(*pair, *model.direction(*pair)[2:])
-        except NmtkitError as error:
-            if model.languages:  # Such a model cannot do without its own tags.
-                raise NmtkitError(
-                    f"{error} Prepare the data under related languages' codes."
-                ) from error
-            notices.info(f"{'-'.join(pair)} is a new pair for {name}.")
-            direction = _new_direction(pair, data)
-            model = _with_tags(model, _tags((direction,)))
-        directions.append(direction)
+    directions = [_adapted(model, name, pair, data) for pair in data.pairs]
+    for number, direction in enumerate(directions):
+        # Two varieties of a language that the model takes for one must be told apart.
+        alike = {each.target for each in directions if each[2:] == direction[2:]}
+        if len(alike) > 1 and direction.target not in model.targets:
+            directions[number] = direction._replace(start=tag_of(direction.target))
+    own = {each.start for each in model.directions} | set(model.languages.values())
+    model = _with_tags(model, tuple(tag for tag in _tags(directions) if tag not in own))
     return replace(model, directions=tuple(directions), languages={}, context=data.context)
+
+
+def _adapted(model: Checkpoint, name: str, pair: tuple[str, str], data: DataFolder) -> Direction:
+    """The pair, asked for in the way that the model knows, if it knows one."""
+    if (tag := tag_of(pair[1])) in model.tags and not any(d.prompt for d in model.directions):
+        return Direction(*pair, start=tag)
+    try:
+        return Direction(*pair, *model.direction(*pair)[2:])
+    except NmtkitError as error:
+        if model.languages:  # Such a model cannot do without its own tags.
+            raise NmtkitError(
+                f"{error} Prepare the data under related languages' codes."
+            ) from error
+    notices.info(f"{'-'.join(pair)} is a new pair for {name}.")
+    return _new_direction(pair, data)
 
 
 def _with_tags(model: Checkpoint, wanted: tuple[str, ...]) -> Checkpoint:

@@ -68,7 +68,9 @@ class Task:
             )
         if self.model.captions:
             sample = [batch.swapped() for batch in sample]
-        lengths = np.concatenate([batch.source.lengths[batch.indices] for batch in sample])
+        # Counted between end tokens, since a window of context holds several sentences.
+        ids = np.concatenate([batch.source.gather(batch.indices)[0] for batch in sample])
+        lengths = np.diff(np.flatnonzero(ids == ids[-1]), prepend=-1)
         trusted = min(int(TRUSTED_MARGIN * np.quantile(lengths, TRUSTED_QUANTILE)), self.max_length)
         longest = max(trusted, self.model.max_source_length)
         return replace(self, model=replace(self.model, max_source_length=longest))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,7 @@ class Check:
             raise NmtkitError(
                 "export cannot check a model that reads both text and pictures. Leave out --source."
             )
-        source, language, *_ = original.direction(config.source_lang, config.target_lang)
-        config = replace(config, source_lang=source, target_lang=language)
+        language = original.direction(config.source_lang, config.target_lang).target
         before = self._translate(original, config, "Translating with the original")
         after = self._translate(copy, config, "Translating with the copy")
         found = {
@@ -60,7 +58,7 @@ class Check:
         options = ModelUse.values_in(config)
         lines = []
         with self._progress(label, len(self._sources)) as advance:
-            for best, *_ in Translator(model, **options).stream(self._sources):
+            for best, *_ in Translator(model, context=0, **options).stream(self._sources):
                 lines.append(best.text)
                 advance(1)
         return lines

@@ -34,8 +34,10 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, checkpoint: Checkpoint, language: str, glossary: Glossary | None) -> None:
-        self._tokenizer, self._language = checkpoint.tokenizers.source, language
+    def __init__(
+        self, checkpoint: Checkpoint, languages: Sequence[str], glossary: Glossary | None
+    ) -> None:
+        self._tokenizer, self._languages = checkpoint.tokenizers.source, languages
         self._max_length, self._glossary = checkpoint.max_source_length, glossary
         self._alphabet = Alphabet(self._tokenizer)
         self._hider = Hider(checkpoint.tokenizers, self._alphabet)
@@ -73,7 +75,7 @@ class Planner:
         line = MarkedLine(text, self._protected_spans(text))
         if split_sentences:
             # A protected word may begin a sentence, as a capital does.
-            ranges = sentence_ranges(mask(text, line.spans, "X"), self._language)
+            ranges = sentence_ranges(mask(text, line.spans, "X"), self._languages)
         else:
             ranges = (part.span() for part in re.finditer(".+", line.masked))
         gaps, sentences, done = [], [], 0
@@ -92,7 +94,8 @@ class Planner:
             spans = sorted([*spans, *self._glossary.find(barred)])
         if lacking := self._alphabet.unreadable(text):
             rest = mask(text, spans, " ")
-            spans = sorted([*spans, *find_unreadable(rest, lacking, is_unspaced(self._language))])
+            unspaced = any(map(is_unspaced, self._languages))
+            spans = sorted([*spans, *find_unreadable(rest, lacking, unspaced)])
         merged: list[Span] = []
         for span in spans:
             touches = merged and merged[-1].end == span.start

@@ -11,7 +11,7 @@ from nmtkit.forced.teacher import Teacher
 from nmtkit.models.families import Model
 from nmtkit.plural import counted
 from nmtkit.text.dictionary import Dictionary
-from nmtkit.text.languages import ANY_LANGUAGE, Direction, split_tag, tag_of
+from nmtkit.text.languages import USUAL_SOURCE, Direction, split_tag, tag_of
 from nmtkit.text.spans import is_unspaced
 from nmtkit.translation.blocks import Block
 from nmtkit.translation.tasks import Setting
@@ -46,12 +46,12 @@ class Router:
             self.default = None  # Every line may yet name its own.
 
     @property
-    def source(self) -> str:
-        """The language by whose rules the input is split into sentences."""
-        if first := self.to_pivot or self.default:
-            return first.source
-        sources = {each.source for each in self._checkpoint.directions}
-        return self.config.source_lang or (sources.pop() if len(sources) == 1 else ANY_LANGUAGE)
+    def sources(self) -> list[str]:
+        """The languages that the input may be in."""
+        if self.config.source_lang and (first := self.to_pivot or self.default):
+            return [first.source]
+        read = dict.fromkeys(each.source for each in self._checkpoint.directions)
+        return [self.config.source_lang] if self.config.source_lang else [*read] or [USUAL_SOURCE]
 
     def directed(self, block: Block) -> Block:
         """With each line's direction, and without the tags that chose them."""
@@ -83,7 +83,7 @@ class Router:
             WordWriter(tokenizers, aligner, config, self._dictionary) if by_word else None,
             not is_unspaced(direction.target),
             self.context,
-            checkpoint.max_source_length,
+            checkpoint.max_window_length,
         )
 
 

@@ -34,7 +34,7 @@ class Setting(NamedTuple):
     word_writer: WordWriter | None  # If it is word-level.
     target_is_spaced: bool
     context: int  # The most earlier sentences to read.
-    max_source_length: int  # With those.
+    max_window_length: int  # Of a source with those.
 
 
 class SentenceTask:
@@ -99,12 +99,12 @@ class SentenceTask:
 
     def _request(self, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]) -> Request:
         config, tokenizers, prompt, start_id, *_ = self._setting
-        length = len(sentence.ids) or self._setting.max_source_length  # Of the longest caption.
+        length = len(sentence.ids) or self._setting.max_window_length  # Of the longest caption.
         limit = int(config.max_len_a * length) + config.max_len_b
         limit = min(max(limit, config.min_len, len(prefix), 1), _LONGEST)
         source, opening = [*sentence.ids, tokenizers.source.end_id], [start_id]
         if self._context:
-            room = self._setting.max_source_length - len(source), _LONGEST - limit
+            room = self._setting.max_window_length - len(source), _LONGEST - limit
             source[:0], opening[1:] = encode_context(tokenizers, self._context, *room)
         return Request([*prompt, *source], opening, limit, prefix, (), seed, self._picture)
 

@@ -75,7 +75,7 @@ class Translator:
         self._refuse_what_the_model_lacks()
         self.engine = Engine(self.checkpoints, config, phrases=self.glossary is not None)
         self.router = Router(self.checkpoints, self.engine.models, config, self.dictionary)
-        self._planner = Planner(first, self.router.source, self.glossary)
+        self._planner = Planner(first, self.router.sources, self.glossary)
 
     def translate(
         self,
@@ -139,7 +139,7 @@ class Translator:
             )
             for leg, halfway in self._translated(first_legs, self._planner, workers)
         )
-        planner = Planner(self.checkpoints[0], to_pivot.target, None)
+        planner = Planner(self.checkpoints[0], [to_pivot.target], None)
         for leg, translations in self._translated(second_legs, planner, workers):
             block, halfway = leg.payload
             yield block, list(map(_suspected_also, translations, halfway))

@@ -106,12 +106,21 @@ def test_floating_point_carries_context_across_blocks(folder, monkeypatch):
 
 
 def test_scores_with_documents_are_those_of_the_translation(nmtkit, translate, folder):
-    write("test", [*documents(3), ("", "", "story 2"), *documents(1, seed=5)])
+    write(
+        "test",
+        [
+            *documents(3),
+            ("12", "12", "story 2"),
+            *documents(3)[-1:],
+            ("", "", "story 2"),
+            *documents(1, seed=5),
+        ],
+    )
     found = translate("-i", "test.en", "--docs=test.docs", "--format=jsonl").lines
     options = "--source=test.en", "-i", "test.de", "--docs=test.docs"
     rows = nmtkit("score", "-m", folder / "run", *options).lines
     for line, row in zip(map(json.loads, found), rows, strict=True):
-        if line["source"]:
+        if line["tokens"]:
             assert line["log_prob"] == pytest.approx(float(row.split()[0]), abs=2e-3)
 
 
@@ -139,7 +148,7 @@ def test_shards_and_a_resumed_job_give_the_same_bytes(translate, monkeypatch):
     assert Path("out").read_text() == whole
 
 
-def test_mistakes_about_context_are_explained(nmtkit, translate, folder, trained_model):
+def test_mistakes_about_context_are_explained(nmtkit, translate, folder):
     write("test", documents(3))
     Path("test.docs").write_text("a\n")
     assert "test.docs has 1" in translate("-i", "test.en", "--docs=test.docs", fails=True).stderr
@@ -181,6 +190,22 @@ def test_an_epoch_has_each_sentence_once_after_its_true_neighbours(nmtkit, as_ta
     numbers = [number for window in windows for number in window]
     assert len(numbers) == len(set(numbers)) == 300 - 28 - 5
     assert set(map(len, windows)) == set(range(1, context + 2))
+
+
+def test_a_corpus_with_a_small_share_keeps_its_context(nmtkit, monkeypatch):
+    monkeypatch.setattr("nmtkit.data.batches.POOL_PAIRS", 1000)
+    write("big", documents(1000))
+    write("small", [("it eats", "er frisst", "one")] * 300)
+    preprocess(nmtkit, "--trainpref=big", "--trainpref=small", "--context=1", "--holdout=0")
+    data = DataFolder.open(Path("data-bin"))
+    batch, *_ = Batches(data.corpora, 10**6, 999, 1, padded=False).take(Position())
+    ids, offsets = batch.source.gather(np.flatnonzero(batch.corpora == 1))
+    assert (ids == ids[-1]).sum() > 1.6 * (len(offsets) - 1)
+
+
+def test_context_does_not_raise_the_length_at_which_a_sentence_is_split(folder):
+    longest = DataFolder.open(folder / "data").corpora[0].splits["train"].source.lengths.max()
+    assert Translator(folder / "run").checkpoints[0].max_source_length == int(1.25 * longest)
 
 
 def contrasts():

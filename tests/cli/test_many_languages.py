@@ -11,8 +11,11 @@ import pytest
 from nmtkit import Translator
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.data.batches import Batches, Position
+from nmtkit.data.denoising import with_denoising
 from nmtkit.data.manifest import DataFolder
+from nmtkit.data.shards import TokenStream
 from nmtkit.errors import NmtkitError
+from nmtkit.text.sentences import sentence_ranges
 
 WORDS = {
     "en": ["one", "two", "three", "four", "five", "six", "seven", "eight"],
@@ -161,6 +164,46 @@ def test_fine_tuning_keeps_old_tags_and_adds_new_ones(nmtkit, folder):
     assert Translator("checkpoints").translate([">>fr<< one two three"]) == ["un deux trois"]
     with pytest.raises(NmtkitError, match="not \\*-de"):
         Translator("checkpoints", target_lang="de")
+
+
+@pytest.mark.parametrize(
+    ("pairs", "starts"), [("it-de", [">>de<<"]), ("en:de-CH,en:de", [">>de-CH<<", ">>de<<"])]
+)
+def test_fine_tuning_asks_for_each_target_by_its_own_tag(nmtkit, folder, pairs, starts):
+    write("more", WORDS, 100)
+    for new, old in {"it": "fr", "de-CH": "de"}.items():
+        Path(f"more.{new}").write_text(Path(f"more.{old}").read_text())
+    nmtkit("preprocess", "--pairs", pairs, "--trainpref=more", "--bpe", folder / "run")
+    nmtkit("train", "--finetune-from-model", folder / "run", "--max-update=1", "--threads=1")
+    model = Checkpoint.load(Path("checkpoints/last"))
+    assert [each.start for each in model.directions] == starts
+    assert len(set(map(model.start, model.directions))) == len(starts)
+
+
+def test_without_a_source_no_languages_abbreviation_ends_a_sentence():
+    line = "Eine Frau bzw. Mutter geht. Sie lacht."
+    assert len(list(sentence_ranges(line, ["en"]))) == 3
+    assert list(sentence_ranges(line, ["en", "de"])) == list(sentence_ranges(line, ["de"]))
+
+
+def test_export_checks_a_target_with_several_sources(nmtkit, folder):
+    options = "-t", "en", "--source", folder / "valid.de", "-r", folder / "valid.en"
+    assert (
+        "BLEU goes from" in nmtkit("export", "-m", folder / "run", "-o", "small", *options).stderr
+    )
+
+
+def test_denoising_replaces_its_share_of_sources_by_damaged_targets():
+    sentences = [np.array([*range(100 + n, 110 + n), 1]) for n in range(0, 20_000, 10)]
+    target = TokenStream(np.concatenate(sentences), np.arange(2001) * 11)
+    source = TokenStream(np.tile([5, 1], 2000), np.arange(2001) * 2)
+    mixed = with_denoising(source, target, 0.25, np.random.default_rng(0))
+    damaged = [(mixed[n], target[n]) for n in range(2000) if mixed[n].tolist() != [5, 1]]
+    assert len(mixed) == 2000
+    assert len(damaged) == pytest.approx(500, rel=0.1)
+    assert all(np.flatnonzero(own == 1).tolist() == [len(own) - 1] for own, _ in damaged)
+    intact = np.mean([np.isin(whole[:-1], own).mean() for own, whole in damaged])
+    assert intact == pytest.approx(0.85 * 0.9, abs=0.02)
 
 
 def test_ctranslate2_gets_the_tags(nmtkit, folder):

@@ -15,6 +15,7 @@ from nmtkit.forced.teacher import Teacher
 from nmtkit.importers.locate import load_model
 from nmtkit.kernels.selection import choose_backend
 from nmtkit.reports.alignment.inputs import Line
+from nmtkit.text.languages import ANY_LANGUAGE
 from nmtkit.translation.translator import Translator
 
 
@@ -37,7 +38,8 @@ class Models:
             try:
                 self._sides.append((reverse, reverse.direction(*back)))
             except NmtkitError as error:
-                raise NmtkitError(f"--reverse-model {reverse_name}: {error}") from None
+                hint = " Name the source language with -s." * (back[1] == ANY_LANGUAGE)
+                raise NmtkitError(f"--reverse-model {reverse_name}: {error}{hint}") from None
         # Each for itself, so that a model gives the same links with any partner.
         self.backends = [
             choose_backend([checkpoint.config], config.device, config.precision)
@@ -78,7 +80,7 @@ class Models:
                 waiting.append(line)
                 yield line.source
 
-        translator = Translator(self.checkpoint, **ModelUse.values_in(self.config))
+        translator = Translator(self.checkpoint, context=0, **ModelUse.values_in(self.config))
         images = (line.image for line in again) if self.checkpoint.image_network else None
         for translations in translator.stream(sources(), images=images):
             yield waiting.popleft()._replace(target=translations[0].text)
