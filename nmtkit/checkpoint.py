@@ -9,8 +9,8 @@ from typing import Self
 from safetensors import SafetensorError
 
 from nmtkit.config.families import FAMILIES, ModelConfig
-from nmtkit.config.pictures import IMAGES, NetworkRecord
 from nmtkit.config.model import MAX_POSITIONS
+from nmtkit.config.pictures import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model

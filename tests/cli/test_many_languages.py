@@ -188,9 +188,8 @@ def test_without_a_source_no_languages_abbreviation_ends_a_sentence():
 
 def test_export_checks_a_target_with_several_sources(nmtkit, folder):
     options = "-t", "en", "--source", folder / "valid.de", "-r", folder / "valid.en"
-    assert (
-        "BLEU goes from" in nmtkit("export", "-m", folder / "run", "-o", "small", *options).stderr
-    )
+    exported = nmtkit("export", "-m", folder / "run", "-o", "small", *options)
+    assert "BLEU goes from" in exported.stdout
 
 
 def test_denoising_replaces_its_share_of_sources_by_damaged_targets():

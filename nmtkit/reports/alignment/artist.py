@@ -109,4 +109,4 @@ class Artist:
 
 
 def _split(text: str, language: str) -> list[str]:
-    return [text[start:end].strip() for start, end in sentence_ranges(text, language)]
+    return [text[start:end].strip() for start, end in sentence_ranges(text, [language])]
