@@ -1,6 +1,7 @@
 """What a run learns: a model to start from, the data, and how the two fit together."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,6 +46,13 @@ class Task:
     def max_length(self) -> int:
         """Of a stored sentence that the model can take."""
         return MAX_POSITIONS - max(map(len, self.prompts))
+
+    @cached_property
+    def views_in_epoch(self) -> float:
+        """How often an epoch shows each source: a picture comes once for each of its captions."""
+        splits = [corpus.splits["train"] for corpus in self.data.corpora]
+        highest = [int(split.pictures.values.max()) for split in splits if split.pictures]
+        return max(1, sum(map(len, splits)) / (max(highest) + 1)) if highest else 1
 
     def example(self, batch: Batch) -> Example:
         corpora = batch.corpora[batch.indices]

@@ -50,7 +50,7 @@ class Updater:
 
     def update(self, progress: Progress, rate_share: float, both_directions: bool) -> Outcome:
         """Train on the next batches, and move `progress` past them."""
-        epochs = progress.epochs
+        epochs = progress.epochs * self.task.views_in_epoch  # As regularization counts them.
         own = self._draw(progress, both_directions)
         while not (sums := self._accumulate(own, epochs)):
             self._split_further(own)
