@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from nmtkit.errors import NmtkitError
+from nmtkit.kernels.memory import is_out_of_memory
 from nmtkit.version import VERSION
 
 COMMANDS = (
@@ -44,6 +45,11 @@ class Toolkit(click.Group):
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(f"{place}{error.strerror or error}") from error
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            advice = "Free some, or choose a smaller model or another --device."
+            raise click.ClickException(f"Out of memory. {advice}") from error
 
 
 class NoticeHandler(logging.Handler):

@@ -1,5 +1,6 @@
 """Models made ready for a device, and searches sized to suit them."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,8 +10,7 @@ from nmtkit.config.families import ModelConfig
 from nmtkit.config.model import MAX_POSITIONS, TransformerConfig
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.memory import is_out_of_memory
-from nmtkit.kernels.selection import Backend, choose_backend
+from nmtkit.kernels.selection import choose_backend
 from nmtkit.models.families import Model, stepping
 from nmtkit.search.ensemble import Ensemble
 from nmtkit.search.grammar import Grammar
@@ -45,12 +45,14 @@ class Engine:
             raise NmtkitError("The models of an ensemble must have the same tokenizers.")
         shapes = [checkpoint.config for checkpoint in checkpoints]
         self.backend = choose_backend(shapes, config.device, config.precision)
-        self.models = [_load(checkpoint, self.backend) for checkpoint in checkpoints]
+        device = self.backend.device.partition(":")[0]
+        if device != "cpu":
+            gc.collect()  # Python does not know of the GPU memory that an earlier translator holds.
+        self.models = [checkpoint.model(self.backend.kernels()) for checkpoint in checkpoints]
         target = first.tokenizers.target
         grammar = Grammar.of(
             spellings(target, config), first.config.target_vocab_size, target.end_id
         )
-        device = self.backend.device.partition(":")[0]
         self._slots = config.batch_size or max(_ROWS[device] // max(config.width, 3), 1)
         entries = _cache_entries(shapes, self.backend.device, self._slots * config.width)
         kind: SlotsKind = HostSlots
@@ -95,18 +97,6 @@ def _search(
     capacity = Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config)
     steps = [stepping(model, capacity.entries) for model in models]
     return Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity, kind)
-
-
-def _load(checkpoint: Checkpoint, backend: Backend) -> Model:
-    try:
-        return checkpoint.model(backend.kernels())
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise NmtkitError(
-                f"The model does not fit in the free memory of {backend.device}. Free some, or "
-                "choose another --device."
-            ) from error
-        raise
 
 
 def _cache_entries(shapes: Sequence[ModelConfig], device: str, rows: int) -> int:

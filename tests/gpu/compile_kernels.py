@@ -42,9 +42,9 @@ triton.runtime.driver.set_active(
 triton.JITFunction.__getitem__, selection.runs_triton = compile_only, lambda device: True
 
 config = TransformerConfig(
-    **dict.fromkeys(("source_vocab_size", "target_vocab_size"), 32_000),
+    **dict.fromkeys(("source_vocab_size", "target_vocab_size"), 8000),
     **dict.fromkeys(("encoder_layers", "decoder_layers"), 1),
-    **dict.fromkeys(("width", "feed_forward_width"), 16),
+    **dict.fromkeys(("width", "feed_forward_width"), 512),
     heads=8,
     head_width=int(head_width),
     positions=positions,

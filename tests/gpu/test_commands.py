@@ -41,7 +41,7 @@ def test_a_run_moves_between_devices_through_bad_updates_and_a_lack_of_memory(
 ):
     def train(name, on, updates):
         limits = "--max-tokens", 64, "--max-update", updates, "--warmup-updates", 0
-        flags = *SMALL, *limits, "--precision", "fp32", "--device", on
+        flags = *SMALL, *limits, "--dropout", 0, "--precision", "fp32", "--device", on
         return nmtkit("train", unvalidated_data, "--save-dir", tmp_path / name, *flags).stderr
 
     accumulate, faults = Learner.accumulate, []
@@ -74,6 +74,11 @@ def test_a_translator_gives_the_lines_of_the_cpu(device, make_checkpoint, replay
     wanted = on_the_cpu(Translator, model, device="cpu", **options).translate(lines)
     assert Translator(model, device=device, batch_size=2, **options).translate(lines) == wanted
     assert replays
+
+
+def test_a_model_learns_there_by_default(card, request):
+    run = request.getfixturevalue("trained_model")
+    assert column(run, "valid_loss")[-1] < column(run, "loss")[0] / 2
 
 
 @pytest.fixture(scope="module")

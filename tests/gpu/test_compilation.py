@@ -16,5 +16,5 @@ def test_every_kernel_compiles_for_an_h100(tmp_path):
         text=True,
     )
     names, shared_bytes = zip(*map(str.split, printed.splitlines()), strict=True)
-    assert len(set(names)) == 7
+    assert len(set(names)) == 9
     assert max(map(int, shared_bytes)) < 48 * 1024

@@ -76,6 +76,7 @@ def requests(count, longest):
         return random.integers(2, 6, random.integers(least, most + 1)).tolist()
 
     prefixes = [words(1, 3) if number % 3 == 1 else [] for number in range(count)]
+    prefixes[4::9] = [[*[2] * 11, 3]] * len(prefixes[4::9])  # A loop that is asked for is none.
     limits = [max(int(random.integers(1, longest + 1)), len(prefix)) for prefix in prefixes]
     return [Request(words(1, 9), words(1, 4), *rest) for rest in zip(limits, prefixes, strict=True)]
 

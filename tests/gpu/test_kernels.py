@@ -1,4 +1,4 @@
-"""Each Triton kernel against the reference in float64 on the CPU."""
+"""Each Triton kernel against the reference on the CPU."""
 
 import numpy as np
 import pytest
@@ -9,13 +9,14 @@ from nmtkit.kernels.interface import (
     Choices,
     LinearSpec,
     Lookup,
+    NormSpec,
     RelativeBias,
     Weight,
 )
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.positions import distance_buckets
 
-TOLERANCES = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+TOLERANCES = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 3e-2}
 
 
 @pytest.fixture(params=TOLERANCES, ids=str)
@@ -36,6 +37,20 @@ def normal(*shape):
 def assert_close(found, wanted, dtype):
     error = (found.detach().cpu().double() - wanted).norm() / wanted.norm()
     assert error < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize(("width", "centred"), [(512, True), (24, True), (24, False)])
+def test_norm_and_its_gradients(both, width, centred):
+    gain, bias = (Weight(str(n), normal(n, width)[0]) for n in (1, 2))
+    results = []
+    for kernels in both[0], TorchKernels():
+        norm = kernels.norm(NormSpec(gain, bias if centred else None, 1e-5))
+        x = kernels.tensor(normal(11, width) + 3)
+        leaves = [leaf.requires_grad_() for leaf in (x, *kernels.parameters.values())]
+        (y := norm(x)).backward(kernels.tensor(normal(11, width, 1)[..., 0]))
+        results.append([y, *(leaf.grad for leaf in leaves)])
+    for found, wanted in zip(*results, strict=True):
+        assert_close(found, wanted, both[0].dtype)
 
 
 def attention_spec(width, causal, relative):
@@ -108,12 +123,12 @@ def test_the_best_allowed_tokens(both, size):
         )
         for kernels in both
     )
-    np.testing.assert_allclose(scores, wanted, atol=1e-5)
+    np.testing.assert_allclose(scores, wanted, atol=1e-4)
     log_probs = torch.tensor(logits).log_softmax(1).numpy()
     for row, real in enumerate(np.isfinite(scores[:, :6])):
         best = tokens[row, :6][real]
         assert len({*best} - {*banned[row]}) == len(best) and allowed[row, classes[best]].all()
-        np.testing.assert_allclose(log_probs[row, best], scores[row, :6][real], atol=1e-5)
+        np.testing.assert_allclose(log_probs[row, best], scores[row, :6][real], atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -18,7 +18,7 @@ def loss_and_gradients(backend, checkpoint, objective):
     labels = np.append(random.integers(200, size=22), IGNORED).astype(np.int32)
     model = checkpoint.model(kernels)
     kernels.begin(0.1, seed=1)
-    loss = kernels.loss(model.teacher_force(sources, inputs), labels, objective)
+    loss = float(kernels.loss(model.teacher_force(sources, inputs), labels, objective))
     return loss, torch.cat([each.gradient.ravel() for each in parameters.values()])
 
 

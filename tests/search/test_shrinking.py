@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from nmtkit.checkpoint import Checkpoint
 from nmtkit.models.stepping import TransformerSteps
 
 
@@ -21,3 +23,8 @@ def test_a_lack_of_memory_shrinks_the_batch(nmtkit, untrained_model, corpus, mon
     assert "the batch size is 8" in shrunk.stderr
     calls.clear()
     assert "a single sentence" in nmtkit(*command, "--batch-size", 1, stdin=text, fails=True).stderr
+
+
+def test_a_model_that_does_not_fit_gets_a_message(nmtkit, untrained_model, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "model", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    assert "Out of memory" in nmtkit("translate", "-m", untrained_model, fails=True).stderr

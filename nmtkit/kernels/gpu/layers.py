@@ -1,25 +1,44 @@
-"""The reference layers, with attention and the choice of tokens done by Triton.
+"""The reference layers, with norms, attention and the choice of tokens done by Triton.
 
 Indices may be tensors on the device. Then nothing here reads from the host or waits for it.
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from nmtkit.kernels.gpu.ancestors import attend_to_entries
 from nmtkit.kernels.gpu.attention import PackedAttention
+from nmtkit.kernels.gpu.norm import Normalize
 from nmtkit.kernels.gpu.vocabulary import best_tokens
-from nmtkit.kernels.interface import AttentionSpec, Choices, Ints, LinearSpec, Lookup
-from nmtkit.kernels.reference import TorchAttention, TorchHead, TorchKernels
+from nmtkit.kernels.interface import AttentionSpec, Choices, Ints, LinearSpec, Lookup, NormSpec
+from nmtkit.kernels.reference import TorchAttention, TorchHead, TorchKernels, TorchLinear, TorchNorm
 
 
 class GpuKernels(TorchKernels):
+    def norm(self, spec: NormSpec) -> TorchNorm:
+        return GpuNorm(self, spec, torch.float32)
+
+    def linear(self, spec: LinearSpec) -> TorchLinear:
+        linear = super().linear(spec)
+        linear.norm = GpuNorm(self, spec.norm, self.dtype) if spec.norm else None
+        return linear
+
     def attention(self, spec: AttentionSpec) -> TorchAttention:
         return GpuAttention(self, spec)
 
     def head(self, spec: LinearSpec) -> TorchHead:
         return GpuHead(self, spec)
+
+
+class GpuNorm(TorchNorm):
+    def __init__(self, kernels: TorchKernels, spec: NormSpec, dtype: torch.dtype) -> None:
+        super().__init__(kernels, spec)
+        self._dtype = dtype
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return Normalize.apply(x, self.gain, self.bias, self.epsilon, self._dtype)
 
 
 class GpuAttention(TorchAttention):

@@ -1,4 +1,4 @@
-"""What the attention kernels share: reading and writing one head of some rows."""
+"""What the kernels share: reading and writing `width` columns of some rows."""
 
 import triton
 import triton.language as tl

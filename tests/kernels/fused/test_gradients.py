@@ -69,7 +69,7 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
     kernels = backend(parameters)
     model = build_model(config, weights, kernels)
     kernels.begin(dropout, seed=7)
-    loss = kernels.loss(model.teacher_force(sources, inputs), labels, objective)
+    loss = float(kernels.loss(model.teacher_force(sources, inputs), labels, objective))
     return float(loss), {name: parameter.gradient for name, parameter in parameters.items()}
 
 
