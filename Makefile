@@ -4,7 +4,16 @@ BIN := .venv/bin
 # Each stamp says that an installation finished, and is stale once one of these files changes.
 REQUIREMENTS := setup.cfg constraints.txt
 
-.PHONY: install demo test lint bench
+# The GPU targets install nothing: without a .venv they use PYTHON, with its own torch.
+DEVICE ?= cuda
+KIT := $(CURDIR)/gpu-kit
+GPU_PYTHON := PYTHONPATH=$(CURDIR):$(KIT)/packages NMTKIT_DATA=$${NMTKIT_DATA:-$(KIT)/data} \
+	$(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON))
+# What nmtkit needs there, beyond the packages that are usual beside torch.
+KIT_PYTHON ?= 3.12
+KIT_PACKAGES := backports-zstd click isal langcodes rich sacremoses sentencex webencodings xopen zlib-ng
+
+.PHONY: install demo test lint bench test-gpu bench-gpu gpu-kit
 
 install: .venv/installed
 
@@ -25,6 +34,24 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/preparation.py
 	$(BIN)/python benchmarks/translation.py
+
+# docs/gpu.md describes these three. DEVICE=cpu rehearses the first two.
+test-gpu:
+	NMTKIT_TEST_DEVICE=$(DEVICE) OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest tests/gpu \
+		--numprocesses=auto --maxprocesses=4 --tb=short
+
+bench-gpu:
+	$(GPU_PYTHON) benchmarks/gpu.py --device $(DEVICE)
+
+gpu-kit:
+	rm -rf $(KIT)
+	mkdir -p $(KIT)/data/multi30k
+	cp -RL "$${NMTKIT_DATA:?Set it to the folder of real corpora}/europarl" $(KIT)/data
+	cp -RL "$$NMTKIT_DATA/multi30k/tok" $(KIT)/data/multi30k
+	chmod -R u+w $(KIT)
+	$(PYTHON) -m pip install --quiet --target $(KIT)/packages --constraint constraints.txt \
+		--no-deps --no-compile --only-binary=:all: --python-version $(KIT_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 $(KIT_PACKAGES)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \

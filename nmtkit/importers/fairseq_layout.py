@@ -4,7 +4,7 @@ from typing import Any
 
 from nmtkit.config.model import Activation, TransformerConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.importers.folder import ForeignWeights, ModelFolder
+from nmtkit.importers.folder import ModelFolder
 from nmtkit.kernels.interface import Floats
 
 # They were trained on up to about 500 tokens, but on single sentences.
@@ -39,7 +39,8 @@ def convert(folder: ModelFolder, **particular: Any) -> tuple[TransformerConfig, 
         output_bias="output.bias" in weights,
         **shape,
     )
-    return config, weights | _layers(config, theirs)
+    layers = {ours: theirs.stacked(names) for ours, names in their_names(config).items()}
+    return config, weights | layers
 
 
 def _uses_stored_output(settings: dict[str, Any]) -> bool:
@@ -68,7 +69,8 @@ def _shape(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _layers(config: TransformerConfig, theirs: ForeignWeights) -> dict[str, Floats]:
+def their_names(config: TransformerConfig) -> dict[str, list[str]]:
+    """Each weight in our layers, and those of theirs that are stacked to make it."""
     weights = {}
     for stack, depth in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
         modules = {"norm": ["layer_norm"]} if config.norm_position == "pre" else {}
@@ -79,7 +81,7 @@ def _layers(config: TransformerConfig, theirs: ForeignWeights) -> dict[str, Floa
             factor = "gain" if ours.endswith("norm") else "weight"
             for our_kind, kind in (factor, "weight"), ("bias", "bias"):
                 names = [f"model.{stack}.{part}.{kind}" for part in parts]
-                weights[f"{stack}.{ours}.{our_kind}"] = theirs.stacked(names)
+                weights[f"{stack}.{ours}.{our_kind}"] = names
     return weights
 
 
