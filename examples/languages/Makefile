@@ -14,7 +14,7 @@ DATA ?= $(HERE)../multi30k/work/download
 WORK ?= work
 SECONDS ?= 1800
 # Four directions need more room than one, and overfit later.
-MODEL ?= --width 192 --feed-forward-width 384 --decoder-layers 3 --agreement 0
+MODEL ?= --width 192 --feed-forward-width 384 --decoder-layers 3 --agreement 0 --max-tokens 4096
 PAIRS := en-de de-en en-fr fr-en
 
 # A file as it is there, compressed or not.

@@ -97,8 +97,10 @@ class RecipeConfig(Settings):
     def dropout_at(self, epochs: float) -> float:
         return DROPOUT * _risen(epochs) if self.dropout is None else self.dropout
 
-    def weight_decay_at(self, epochs: float) -> float:
-        return WEIGHT_DECAY * _risen(epochs) if self.weight_decay is None else self.weight_decay
+    def weight_decay_at(self, epochs: float, language_pairs: int) -> float:
+        """Further pairs add updates to an epoch, which must not make it forget more."""
+        default = WEIGHT_DECAY * _risen(epochs) / language_pairs
+        return default if self.weight_decay is None else self.weight_decay
 
     def agreement_at(self, epochs: float) -> float:
         if not self.dropout_at(epochs):

@@ -38,11 +38,12 @@ class Learner:
         threads: int = 1,
         *,
         seed: int = 1,
+        language_pairs: int = 1,
     ) -> None:
         """Empty `weights` start a new model, drawn from `seed`; others are fine-tuned."""
         torch.set_num_threads(threads)
         prepare_heap()
-        self._config, self.recipe = config, recipe
+        self._config, self.recipe, self._language_pairs = config, recipe, language_pairs
         self.peak_rate = recipe.peak_rate(config, bool(weights))
         self._smoothing = recipe.smoothing(config, bool(weights))
         self.precision = _precision(recipe.precision, device, bool(weights))
@@ -78,7 +79,8 @@ class Learner:
 
     def update(self, tokens: int, rate_share: float, epochs: float = 0) -> float | Tensor:
         """Apply the gradient summed over `tokens` labels, if the norm it returns is finite."""
-        rate, decay = self.peak_rate * rate_share, self.recipe.weight_decay_at(epochs)
+        rate = self.peak_rate * rate_share
+        decay = self.recipe.weight_decay_at(epochs, self._language_pairs)
         return self._machine.update(tokens, rate, decay)
 
     def loss(self, sources: Packed, decoder_inputs: Packed, labels: Ints) -> float:

@@ -123,7 +123,13 @@ class Run:
         # The learner tells a new model from a pretrained one by whether it is given weights.
         weights = model.weights if record.fine_tuned_from else {}
         learner = Learner(
-            model.config, weights, self.request.recipe, ranks.device, ranks.threads, seed=seed
+            model.config,
+            weights,
+            self.request.recipe,
+            ranks.device,
+            ranks.threads,
+            seed=seed,
+            language_pairs=len(self.data.pairs),
         )
         if record.recent:
             learner.restore(self.folder.learner_state(record.recent[-1]))
