@@ -69,7 +69,7 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
     kernels = backend(parameters)
     model = build_model(config, weights, kernels)
     kernels.begin(dropout, seed=7)
-    loss = float(kernels.loss(model.teacher_force(sources, inputs), labels, objective))
+    loss = kernels.loss(model.teacher_force(sources, inputs), labels, objective)
     return float(loss), {name: parameter.gradient for name, parameter in parameters.items()}
 
 
@@ -89,7 +89,7 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         (Objective(), 0.1, {"arch": "luong", "attention_score": "dot"}),
         (Objective(), 0.1, {"arch": "luong", "attention_window": "local-m"}),
         (Objective(), 0.1, {"arch": "luong", "attention_window": "local-p"}),
-        (Objective(0.1, 2.0), 0.2, {"heads": 2, **PICTURE}),
+        (Objective(0.1, 2.0), 0.1, {"heads": 2, **PICTURE}),
         (Objective(0.1), 0.2, {"arch": "show-attend-tell", **PICTURE}),
     ],
 )
