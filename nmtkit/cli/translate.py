@@ -11,7 +11,6 @@ import click
 
 from nmtkit.cli import options
 from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConfig
-from nmtkit.errors import NmtkitError
 
 
 @click.command()
@@ -76,33 +75,25 @@ def translate(
     from nmtkit.text.glossary import Glossary
     from nmtkit.translation.jobs import Job
     from nmtkit.translation.ranks import Ranks
-    from nmtkit.translation.source import Source, corpus_with
+    from nmtkit.translation.source import Source, corpus_with, picture_list
     from nmtkit.translation.translator import Translator
 
-    stored, numbers = None, None
-    if data:
-        folder = DataFolder.open(data)
+    folder, texts = DataFolder.open(data) if data else None, {}
+    if folder:
         corpus = corpus_with(gen_subset, folder, config.source_lang, config.target_lang)
         texts, encoding = corpus.splits[gen_subset].text_paths, "utf-8"
         path, docs = texts["source"], docs or texts.get("documents")
-        stored, numbers = (None, None) if images else (folder.pictures, texts.get("pictures"))
     dictionary = Path(replace_unk) if replace_unk else None
     refuse_overwriting([path, glossary, dictionary, prefix_file, docs, images], [output, report])
     ranks = Ranks.from_environment()
     terms = Glossary.from_file(glossary, encoding) if glossary else None
     words = Dictionary.from_file(dictionary, encoding) if dictionary else None
     config = ranks.share_machine(config)
+    stored = folder.pictures if folder and not images else None
     translator = Translator(
         models, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
-    model, illustrator = translator.checkpoints[0], translator.illustrator
-    if data and folder.captions != model.captions:
-        raise NmtkitError(
-            f"Of {data} and the model, only one is for captions. Give -i another input."
-        )
-    if not (illustrator and numbers):
-        numbers = None
-        model.check_images(bool(images))
+    images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if docs and not (data or translator.router.context or config.context == 0):
         logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 
@@ -112,9 +103,9 @@ def translate(
             return nullcontext(lambda _: None)
         return progress("Translating", total, done=done)
 
-    files = {"prefixes": prefix_file, "documents": docs, "images": images or numbers}
+    files = {"prefixes": prefix_file, "documents": docs, "images": images}
     beside = {name: each for name, each in files.items() if each}
-    stamps = illustrator.stamps if illustrator else None
+    stamps = translator.illustrator.stamps if translator.illustrator else None
     source = Source(
         path, beside, encoding, layout, config.max_line_bytes, translator.arranged, stamps
     )

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import FormatConfig
 from nmtkit.data.manifest import Corpus, DataFolder
 from nmtkit.errors import NmtkitError
@@ -39,6 +40,20 @@ def corpus_with(split: str, data: DataFolder, source: str | None, target: str | 
         pairs = ", ".join(map("-".join, corpora))
         raise NmtkitError(f"{data.path} has {split} splits for {pairs}. Choose one with -s and -t.")
     return fitting[0]
+
+
+def picture_list(
+    model: Checkpoint, paths: Path | None, data: DataFolder | None, numbers: Path | None
+) -> Path | None:
+    """The file that names each line's picture: by its path, or else by its number in `data`."""
+    if data and data.captions != model.captions:
+        raise NmtkitError(
+            f"Of {data.path} and the model, only one is for captions. Use the model's own data."
+        )
+    if model.image_network and numbers and not paths:
+        return numbers
+    model.check_images(bool(paths))
+    return paths
 
 
 class Survey(NamedTuple):
