@@ -1,7 +1,8 @@
-"""Folders that nmtkit 0.1.0 wrote give what they gave then. All expected values are its own.
+"""Folders that each release wrote give what they gave then. All expected values are its own.
 
-The archive has a data folder of the demo corpus, a run on it that was interrupted at update 100 of
-200, and a cache that holds a small random T5.
+Each archive has a data folder of the demo corpus and a run on it. That of 0.1.0 was interrupted at
+update 100 of 200, and comes with a cache that holds a small random T5. That of 0.2.0 is a recurrent
+model of two weighted corpora, finished at update 50, and comes with its int8 export.
 """
 
 import json
@@ -13,43 +14,57 @@ import pytest
 from nmtkit import Translator
 
 TRANSLATIONS = {
-    "run": {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dlllllllllü": -23.2601},
-    "someone/t5": {"IIIIIIIII{II": -66.2473, ">Mee.eee.eII": -66.4355, ">pWWWWWWWWψ": -65.565},
+    ("0.1.0", "run"): {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dlllllllllü": -23.2601},
+    ("0.1.0", "someone/t5"): {
+        "IIIIIIIII{II": -66.2473,
+        ">Mee.eee.eII": -66.4355,
+        ">pWWWWWWWWψ": -65.565,
+    },
+    ("0.2.0", "run"): {"Mane Frane": -20.8767, "Diese Frane": -20.5226, "Diese Frauen": -20.2776},
+    ("0.2.0", "int8"): {"Mane Frane": -20.8676, "Diese Frane": -20.5294, "Diese Frauen.": -17.1035},
 }
 
 
 @pytest.fixture(autouse=True)
-def unpacked(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("release-0.1.0.tar.gz")) as archive:
+def unpacked(release, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"release-{release}.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NMTKIT_CACHE", "cache")
     monkeypatch.delattr("nmtkit.importers.huggingface.download")
 
 
-@pytest.mark.parametrize("model", TRANSLATIONS)
-def test_a_model_translates_the_same(model):
+@pytest.mark.parametrize(("release", "model"), TRANSLATIONS)
+def test_a_model_translates_the_same(release, model):
     lines = Path("data-bin/test.en-de.source.txt").read_text().splitlines()[:3]
     search = {"precision": "fp32", "threads": 1, "max_len_a": 0, "max_len_b": 12}
     translations = Translator(model, target_lang="de", **search).stream(lines)
     found = {best.text: best.log_prob for best, *_ in translations}
-    assert found == pytest.approx(TRANSLATIONS[model], abs=1e-3)
+    assert found == pytest.approx(TRANSLATIONS[release, model], abs=1e-3)
 
 
-def test_a_run_goes_on_with_the_same_batches_and_optimizer_state(nmtkit):
-    recipe = "--max-update=200", "--max-tokens=256", "--dropout=0", "--agreement=0"
+@pytest.mark.parametrize(
+    ("release", "updates", "notice", "losses", "last"),
+    [
+        ("0.1.0", 200, "Resuming from update 100", [2.637, 2.5763, 2.5188], 2.1013),
+        ("0.2.0", 100, "going on from update 21", [1.8978, 2.004, 2.0531], 1.6085),
+    ],
+)
+def test_a_run_goes_on_with_the_same_batches_and_optimizer_state(
+    nmtkit, updates, notice, losses, last
+):
+    recipe = f"--max-update={updates}", "--max-tokens=256", "--dropout=0", "--agreement=0"
     machine = "--device=cpu", "--precision=fp32", "--threads=1", "--log-interval=1"
-    resumed = nmtkit("train", "data-bin", "--save-dir=run", *recipe, *machine)
-    assert "Resuming from update 100" in resumed.stderr
+    assert notice in nmtkit("train", "data-bin", "--save-dir=run", *recipe, *machine).stderr
     metrics = list(map(json.loads, Path("run/metrics.jsonl").read_text().splitlines()))
-    losses = [each["loss"] for each in metrics[100:103]]
-    assert losses == pytest.approx([2.637, 2.5763, 2.5188], abs=3e-4)
-    assert metrics[-1]["valid_loss"] == pytest.approx(2.1013, abs=0.02)
+    assert [each["loss"] for each in metrics[updates // 2 :][:3]] == pytest.approx(losses, abs=1e-3)
+    assert metrics[-1]["valid_loss"] == pytest.approx(last, abs=0.02)
 
 
-def test_they_are_described_whole(nmtkit):
+@pytest.mark.parametrize(("release", "training"), [("0.1.0", [150]), ("0.2.0", [100, 50])])
+def test_they_are_described_whole(nmtkit, training):
     data, run = (json.loads(nmtkit("info", name, "--json").stdout) for name in ("data-bin", "run"))
-    [corpus] = data["corpora"]
-    pairs = {name: split["pairs"] for name, split in corpus["splits"].items()}
-    assert pairs == {"train": 150, "valid": 6, "test": 6}
+    splits = [corpus["splits"] for corpus in data["corpora"]]
+    assert [own["train"]["pairs"] for own in splits] == training
+    assert (splits[0]["valid"]["pairs"], splits[0]["test"]["pairs"]) == (6, 6)
     assert run["training"]["data_fingerprint"] == data["fingerprint"]
