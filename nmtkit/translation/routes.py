@@ -1,7 +1,6 @@
 """Into which language each line goes, and what a sentence needs to get there."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import TranslationConfig
@@ -33,7 +32,8 @@ class Router:
         members = zip(checkpoints, models, strict=True)
         self._watched, self._model = max(members, key=lambda member: member[0].config.attends)
         self.context = _context(checkpoints, config)
-        self.setting, self._towards = cache(self._setting), cache(self._direction)
+        self._directions: dict[str | None, Direction] = {}
+        self._settings: dict[Direction | None, Setting] = {}
         self._tagged = checkpoint.targets if checkpoint.targets[1:] else []
         self.to_pivot = None
         if config.pivot:
@@ -66,8 +66,16 @@ class Router:
                 raise NmtkitError(f"Line {block.first + index + 1}: {error}{hint}") from None
         return block._replace(lines=lines, directions=directions)
 
-    def _direction(self, target: str | None) -> Direction:
-        return self._checkpoint.direction(self.config.pivot or self.config.source_lang, target)
+    def setting(self, direction: Direction | None) -> Setting:
+        if direction and direction not in self._settings:
+            self._settings[direction] = self._setting(direction)
+        return self._settings[direction]
+
+    def _towards(self, target: str | None) -> Direction:
+        if target not in self._directions:
+            source = self.config.pivot or self.config.source_lang
+            self._directions[target] = self._checkpoint.direction(source, target)
+        return self._directions[target]
 
     def _setting(self, direction: Direction) -> Setting:
         config, checkpoint, tokenizers = self.config, self._checkpoint, self._checkpoint.tokenizers

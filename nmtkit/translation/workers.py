@@ -98,10 +98,10 @@ class Workers:
         while not self._stop:
             # New sources are encoded a handful at a time, which is quicker than one by one.
             if search.free_slots * 8 >= search.free_slots + search.running:
+                _add(waiting, search)
                 if not waiting:
                     waiting += self._take(search)
-                while waiting and search.add(waiting[0], _request(waiting[0][0])):
-                    waiting.popleft()
+                    _add(waiting, search)
             for (task, batch), hypotheses in search.step() if search.running else ():
                 if task.finish(hypotheses):
                     waiting += self._count_finished(task, batch)
@@ -134,7 +134,11 @@ class Workers:
         return [work for work in followers if work[1] is batch]
 
 
-def _request(task: Task) -> Request:
-    if task.after:
-        task.begin()
-    return task.request
+def _add(waiting: deque[Work], search: ShrinkingSearch[Work]) -> None:
+    """As many as there is room for."""
+    while waiting:
+        if (task := waiting[0][0]).after:
+            task.begin()
+        if not search.add(waiting[0], task.request):
+            return
+        waiting.popleft()
