@@ -1,6 +1,7 @@
 """Every operation in plain, differentiable torch, for any device and float type."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nmtkit.kernels.interface import (
     FEATURE_STEP,
@@ -31,6 +33,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": partial(functional.gelu, approximate="tanh"),
     "exact-gelu": functional.gelu,
 }
+# Not cuDNN's, which torch prefers on new GPUs: it builds a plan for each shape, and few recur.
+_GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TorchKernels:
@@ -241,7 +245,8 @@ class TorchAttention:
 
     def _attend(self, queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
         keys, values = keys_values.chunk(2, dim=1)
-        contexts = functional.scaled_dot_product_attention(
-            queries, keys, values, bias, scale=self.spec.scale
-        )
+        with nullcontext() if queries.is_cpu else sdpa_kernel(_GPU_ATTENTION):
+            contexts = functional.scaled_dot_product_attention(
+                queries, keys, values, bias, scale=self.spec.scale
+            )
         return contexts.transpose(1, 2).flatten(2).flatten(0, 1)

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,6 +19,7 @@ notices = logging.getLogger(__name__)
 
 # Blocks of wider heads would not fit in the shared memory of every GPU.
 _WIDEST_TRITON_HEAD = 128
+_TOO_OLD = "This build of torch has no code for so old a GPU."
 
 
 class Backend(NamedTuple):
@@ -40,10 +42,24 @@ def resolve_device(name: str) -> str:
 
     found = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
+        if found and _is_too_old("cuda"):
+            notices.warning(f"{_TOO_OLD} Using the CPU.")
+            return "cpu"
         return "cuda" if found else "cpu"
     if int(index or 0) >= found:
         raise NmtkitError(f"--device {name}: torch finds {found} CUDA devices. Use --device cpu.")
+    if _is_too_old(name):
+        raise NmtkitError(f"--device {name}: {_TOO_OLD} Install one that has, or use --device cpu.")
     return name
+
+
+def _is_too_old(device: str) -> bool:
+    """torch finds such a GPU, and then fails at its first operation."""
+    import torch
+
+    built_for = re.findall(r"(?:sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    oldest = min(((int(major), int(minor)) for major, minor in built_for), default=(0, 0))
+    return torch.cuda.get_device_capability(device) < oldest
 
 
 def _has_cuda_driver() -> bool:
