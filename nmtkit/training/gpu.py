@@ -113,6 +113,8 @@ class Gpu:
         return shapes, (Resident(*sides[3:]), Resident(*sides[:3]), labels)
 
     def _compute(self, objective: Objective | None, sources: Any, inputs: Any, labels: Any) -> None:
-        with torch.set_grad_enabled(objective is not None):
+        # Autograd's own thread would call cuBLAS without a CUDA context, and torch would warn.
+        on_this_thread = torch.autograd.set_multithreading_enabled(False)
+        with on_this_thread, torch.set_grad_enabled(objective is not None):
             states = self._model.teacher_force(sources, inputs)
             self._loss.copy_(self._kernels.loss(states, labels, objective))

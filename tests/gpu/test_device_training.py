@@ -1,8 +1,11 @@
 """The learner on the device against the one on the CPU's cores."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
+from torch.autograd.graph import get_gradient_edge
 
 from nmtkit.config.families import PRESETS, family_of
 from nmtkit.config.recipe import RecipeConfig
@@ -122,6 +125,22 @@ def test_a_replay_takes_new_masks_and_rates_as_a_resumed_run_does(make_learner, 
     wanted = train(unbroken, [2], epochs=7)
     assert len(replays) == 1
     torch.testing.assert_close(train(resumed, [2], epochs=7), wanted)
+
+
+def test_no_autograd_node_outlives_its_step(make_learner):
+    """One that did would keep its stream, and a later capture would fail to join that."""
+    learner = make_learner(T5_LIKE)
+    leaves = learner._machine._kernels.parameters.values()
+    nodes = [get_gradient_edge(leaf).node for leaf in leaves]
+    for number in range(len(nodes)):
+        nodes[number].metadata["stale"] = True
+    gc.disable()
+    try:
+        learner.accumulate(*batch(0), 0, 2)
+        del nodes
+        assert not any(get_gradient_edge(leaf).node.metadata for leaf in leaves)
+    finally:
+        gc.enable()
 
 
 def test_float16_finds_its_loss_scale_and_a_cpu_can_take_over(make_learner):
