@@ -57,10 +57,17 @@ class Capacity(NamedTuple):
 
     @classmethod
     def of(
-        cls, slots: int, budget: int, source_length: int, target_length: int, config: SearchConfig
+        cls,
+        slots: int,
+        budget: int,
+        source_length: int,
+        target_length: int,
+        config: SearchConfig,
+        phrases: bool = True,
     ) -> "Capacity":
         """Stays within the `budget` of entries, unless a single request could need more."""
-        largest = source_length + (config.width + PHRASE_WIDTH) * (target_length + 2) + PAGE
+        widest = config.width + PHRASE_WIDTH * phrases
+        largest = source_length + widest * (target_length + 2) + PAGE
         return cls(slots, max(min(budget, slots * largest), largest), source_length, target_length)
 
 

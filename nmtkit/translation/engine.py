@@ -1,7 +1,7 @@
 """Models made ready for a device, and searches sized to suit them."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -60,8 +60,10 @@ class Engine:
             from nmtkit.search.device.slots import DeviceSlots
 
             kind = DeviceSlots
+        # Room for phrases costs a CPU nothing until it is touched.
+        capacity = partial(_capacity, config, entries / self._slots, phrases or device == "cpu")
         # Not a method: through a cycle, a GPU's memory would outlive the engine.
-        self._build = partial(_search, self.models, grammar, config, kind, entries / self._slots)
+        self._build = partial(_search, self.models, grammar, config, kind, capacity)
         self._worker_count = config.cores if device == "cpu" else 1
         # On a GPU, one block at a time would leave most slots empty.
         self._repeatable = device == "cpu" and self.backend.precision != "int8"
@@ -70,7 +72,7 @@ class Engine:
         self._idle: list[ShrinkingSearch[Work]] = []
 
     def workers(self) -> Workers:
-        return Workers(self._worker_count, self._lend_search, self._repeatable)
+        return Workers(self._worker_count, self._lend_search, self._repeatable, self.backend.triton)
 
     @contextmanager
     def _lend_search(self) -> Iterator[ShrinkingSearch[Work]]:
@@ -90,13 +92,19 @@ def _search(
     grammar: Grammar,
     config: TranslationConfig,
     kind: SlotsKind,
-    entries_per_slot: float,
+    capacity_for: Callable[[int], Capacity],
     slots: int,
 ) -> Search[Work]:
-    budget = round(entries_per_slot * slots)
-    capacity = Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config)
+    capacity = capacity_for(slots)
     steps = [stepping(model, capacity.entries) for model in models]
     return Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity, kind)
+
+
+def _capacity(
+    config: TranslationConfig, entries_per_slot: float, phrases: bool, slots: int
+) -> Capacity:
+    budget = round(entries_per_slot * slots)
+    return Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config, phrases)
 
 
 def _cache_entries(shapes: Sequence[ModelConfig], device: str, rows: int) -> int:

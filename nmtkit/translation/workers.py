@@ -2,14 +2,16 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import takewhile
 from typing import Any, Protocol
 
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.search.shrinking import ShrinkingSearch
+
+_TURN, _NEXT_TURN = threading.Lock(), threading.Lock()
 
 
 class Task(Protocol):
@@ -40,6 +42,8 @@ class Workers:
     """With `whole_batches`, a worker takes one batch at a time, and searches it alone.
 
     Floating-point sums depend on what else is in a matrix, so only this makes them repeatable.
+    Workers that `take_turns` do so across the process: recording a CUDA graph frees every thread's
+    cuBLAS workspace, so no other may be computing then.
     """
 
     def __init__(
@@ -47,7 +51,9 @@ class Workers:
         count: int,
         open_search: Callable[[], AbstractContextManager[ShrinkingSearch[Work]]],
         whole_batches: bool,
+        take_turns: bool = False,
     ) -> None:
+        self._take_turns = take_turns
         self._count, self._open_search, self.whole_batches = count, open_search, whole_batches
         self._threads: list[threading.Thread] = []
         self._queue: deque[Work] = deque()
@@ -102,11 +108,13 @@ class Workers:
                 if not waiting:
                     waiting += self._take(search)
                     _add(waiting, search)
-            for (task, batch), hypotheses in search.step() if search.running else ():
-                if task.finish(hypotheses):
-                    waiting += self._count_finished(task, batch)
-                else:
-                    waiting.appendleft((task, batch))
+            # Finishing a task may run the model too, for its attention.
+            with _turn() if self._take_turns else nullcontext():
+                for (task, batch), hypotheses in search.step() if search.running else ():
+                    if task.finish(hypotheses):
+                        waiting += self._count_finished(task, batch)
+                    else:
+                        waiting.appendleft((task, batch))
 
     def _take(self, search: ShrinkingSearch[Work]) -> list[Work]:
         if self.whole_batches and search.running:
@@ -132,6 +140,16 @@ class Workers:
                 self._unfinished.remove(batch)
                 batch.set_result(None)
         return [work for work in followers if work[1] is batch]
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    with _NEXT_TURN:  # Or a long job would take the lock back before a waiting one woke.
+        _TURN.acquire()
+    try:
+        yield
+    finally:
+        _TURN.release()
 
 
 def _add(waiting: deque[Work], search: ShrinkingSearch[Work]) -> None:

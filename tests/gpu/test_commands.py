@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from nmtkit import Translator
 from nmtkit.kernels import selection
+from nmtkit.kernels.graphs import Graphs
 from nmtkit.training.learner import Learner
 
 SMALL = (
@@ -76,6 +79,23 @@ def test_a_translator_gives_the_lines_of_the_cpu(device, make_checkpoint, replay
     assert replays
 
 
+def test_threads_that_share_a_translator_take_turns(device, make_checkpoint, monkeypatch):
+    run, busy = Graphs.run, threading.Lock()
+
+    def alone(graphs, key, work):
+        assert busy.acquire(blocking=False)
+        work() if device == "cpu" else run(graphs, key, work)  # The stand-in is for one thread.
+        busy.release()
+
+    monkeypatch.setattr(Graphs, "run", alone)
+    model = make_checkpoint(encoder_layers=1, decoder_layers=1, heads=1)
+    options = {"precision": "fp32", "batch_size": 1, "beam": 1, "max_len_a": 0, "max_len_b": 2}
+    translator = Translator(model, device=device, **options)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(translator.translate, [["A dog runs."]] * 2)
+    assert first == second != [""]
+
+
 def test_a_model_learns_there_by_default(card, request):
     run = request.getfixturevalue("trained_model")
     assert column(run, "valid_loss")[-1] < column(run, "loss")[0] / 2
@@ -132,6 +152,7 @@ def test_a_gpu_that_is_short_of_memory_still_translates(card, make_checkpoint, l
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info(device)[1], device)
     try:
         assert all(translator.translate(lines))
+        assert translator.engine._idle[0].free_slots < translator.engine._slots
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, device)
 

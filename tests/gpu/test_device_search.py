@@ -58,7 +58,7 @@ def on_host(indices):
 
 def search(kind, build, spellings, requests, slots, budget=10_000, **options):
     config = SearchConfig(**options)
-    capacity = Capacity.of(slots, budget, 16, 80, config)
+    capacity = Capacity.of(slots, budget, 16, 80, config, phrases=False)
     grammar = Grammar.of(spellings, len(spellings), END)
     running = Search(build(capacity.entries), grammar, config, capacity, kind)
     waiting, results = list(enumerate(requests)), {}
@@ -67,6 +67,18 @@ def search(kind, build, spellings, requests, slots, budget=10_000, **options):
             waiting.pop()
         results.update(running.step())
     return [results[number] for number in range(len(requests))]
+
+
+@pytest.mark.parametrize("kind", [device_slots.DeviceSlots, HostSlots])
+def test_the_smallest_cache_holds_the_longest_request_and_little_more(device, monkeypatch, kind):
+    def build(entries):
+        assert entries < 1.1 * (16 + 4 * 81)
+        return Scripted(device, entries, 0)
+
+    monkeypatch.setattr(Graphs, "run", lambda _, key, work: work())
+    asked = [Request([2] * 16, [3], 80)] * 2
+    for [best] in search(kind, build, SPELLINGS, asked, 2, budget=1, beam=4, min_len=80, prune=0):
+        assert len(best.tokens) == 80
 
 
 def requests(count, longest):
