@@ -28,15 +28,20 @@ class Picture(NamedTuple):
     def listed(cls, line: str, place: str) -> Self:
         return cls(line.strip(), place)
 
+    @property
+    def _file(self) -> Path:
+        """Names on disk are UTF-8, whatever the locale says."""
+        return Path(os.fsdecode(self.path.encode(errors="surrogateescape")))
+
     def digest(self) -> bytes:
         """The same for copies of a file, under any name."""
-        with self._open(), Path(self.path).open("rb") as file:
+        with self._open(), self._file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
 
     def stamp(self) -> bytes:
         """Changes when the file does, and is quicker to get than its digest."""
         with self._open():
-            status = Path(self.path).stat()
+            status = self._file.stat()
         return f"{status.st_size} {status.st_mtime_ns} ".encode()
 
     def squashed(self, size: tuple[int, int]) -> Image.Image:
@@ -59,10 +64,10 @@ class Picture(NamedTuple):
         """Only the header is read, so most bad files are found before any network runs."""
         if not self.path:
             raise NmtkitError(f"{self.place} names no picture for its text. Give a path.")
-        if not os.path.isfile(self.path):  # noqa: PTH113 (pathlib's raises on an over-long name)
+        if not os.path.isfile(self._file):  # noqa: PTH113 (pathlib's raises on a long name)
             raise self._refusal("is not a file. Give a path, absolute or from the working folder")
         try:
-            with Image.open(self.path, formats=FORMATS) as image:
+            with Image.open(self._file, formats=FORMATS) as image:
                 if image.width * image.height > MAX_MEGAPIXELS * 1e6:
                     raise Image.DecompressionBombError
                 yield image

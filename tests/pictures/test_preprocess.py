@@ -64,6 +64,15 @@ def test_features_are_reused_without_the_network(run, album, caption_data, tmp_p
     assert (grids_of(tmp_path / "data") == grids_of(caption_data)).all()
 
 
+def test_a_path_means_the_same_in_any_locale(nmtkit_process, album, caption_data, write, tmp_path):
+    write(tmp_path / "a.tsv", ["café.png\ta square"])
+    shutil.copy(lines_of(album / "test.images")[0], tmp_path / "café.png")
+    flags = "--images", "-t", "en", "--trainpref=a", "--reuse-images", caption_data
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    nmtkit_process("preprocess", *flags, env=ascii_only, cwd=tmp_path)
+    assert (grids_of(tmp_path / "data-bin") == grids_of(caption_data, "test")[0]).all()
+
+
 def test_the_fingerprint_follows_the_pictures_that_training_reads(
     run, album, square, write, tmp_path
 ):
