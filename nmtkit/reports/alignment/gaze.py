@@ -23,7 +23,7 @@ from nmtkit.translation.translator import Translator
 _PHOTO_SIDE = 320
 _LINES_AT_ONCE = 64
 # How much of the photo is hidden where a word did not look at all.
-_DARKEST = 0.85
+_DARKEST = 0.78
 
 
 class Look(NamedTuple):
