@@ -1,5 +1,5 @@
-# Sequence-level distillation (Kim and Rush 2016): a student learns from a teacher's translations
-# of the training sources, which are so regular that it needs neither depth nor a beam to decode.
+# Sequence-level distillation (Kim and Rush 2016): a student learns from a teacher's translations,
+# which are so regular that it needs neither a deep decoder nor a beam.
 #
 #   make -C ../multi30k best    downloads Multi30k and trains the default teacher
 #   make                        trains the student for 10 minutes, and compares the two
@@ -9,24 +9,27 @@
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 NMTKIT ?= $(abspath $(HERE)../../bin/nmtkit)
+PYTHON ?= $(firstword $(wildcard $(HERE)../../.venv/bin/python) python3)
 TARGET ?= de
 TEACHER ?= $(HERE)../multi30k/work/en-$(TARGET)/best
 DATA ?= $(HERE)../multi30k/work/download/tok
 # For text that is not tokenized already, give SCORING= with nothing after it.
 SCORING ?= --tokenize none
-# The teacher's widest search, which writes the student's text.
+# The search that `make best` uses, which is compared beside the default one.
 WIDE ?= --beam 5 --exact --lenpen 1.5
 WORK ?= work
 TIME ?= 10m
-STUDENT ?= --arch student
-# The output layer is most of a small decoder's work, so the student gets a small vocabulary.
+# The training sources are spliced into this many times their number. A large corpus needs only 1.
+GROWTH ?= 10
+# So much text is hard to overfit.
+STUDENT ?= --arch student --encoder-layers 4 --decoder-layers 2 --max-tokens 4096 \
+    --dropout 0.02 --weight-decay 0.02 --agreement 0 --both-directions 0
+# The output layer is much of a small decoder's work, so the student gets a small vocabulary.
 PIECES ?= 4000
-# How often a real pair is drawn, against one of the teacher's.
-REAL_WEIGHT ?= 0.25
 
 # A file as it is there, compressed or not.
 find = $(firstword $(wildcard $1 $1.gz $1.xz $1.zst) $1)
-unpack = $(if $(filter %.xz,$1),xz,$(if $(filter %.zst,$1),zstd,gzip)) -dcf $1
+sources := $(call find,$(DATA)/train.en)
 teacher := $(NMTKIT) translate -m $(TEACHER) -s en -t $(TARGET)
 student := $(NMTKIT) translate -m $(WORK)/student --beam 1
 
@@ -37,17 +40,16 @@ SHELL := bash
 
 all: quality speed
 
-$(WORK)/distilled.en: $(call find,$(DATA)/train.en)
+$(WORK)/distilled.en: $(sources)
 	mkdir -p $(WORK)
-	$(call unpack,$<) > $@
+	$(PYTHON) $(HERE)splice.py $< $(GROWTH) > $@
 
 $(WORK)/distilled.$(TARGET): $(WORK)/distilled.en
-	time $(teacher) $(WIDE) -i $< -o $@
+	$(teacher) -i $< -o $@
 
 $(WORK)/data: $(WORK)/distilled.$(TARGET)
 	$(NMTKIT) preprocess -s en -t $(TARGET) --vocab-size $(PIECES) --destdir $@ \
-	    --trainpref $(WORK)/distilled --weight 1 --trainpref $(DATA)/train --weight $(REAL_WEIGHT) \
-	    --validpref $(DATA)/val --testpref $(DATA)/test2016
+	    --trainpref $(WORK)/distilled --validpref $(DATA)/val --testpref $(DATA)/test2016
 
 # Training is not skipped by file dates: it knows best whether its budget is spent.
 student: $(WORK)/data
@@ -62,8 +64,9 @@ quality: student
 
 # On the training sources, since start-up would hide the difference on a test set.
 speed: student
-	time $(teacher) -i $(WORK)/distilled.en > /dev/null
-	time $(student) -i $(WORK)/distilled.en > /dev/null
+	time $(teacher) -i $(sources) > /dev/null
+	time $(teacher) $(WIDE) -i $(sources) > /dev/null
+	time $(student) -i $(sources) > /dev/null
 
 clean:
 	rm -rf $(WORK)
