@@ -4,7 +4,7 @@ import pytest
 from nmtkit.config.training import Budget
 from nmtkit.training import schedule
 from nmtkit.training.progress import Score
-from nmtkit.training.validation import Validation
+from nmtkit.training.validation import Bleu, Validation
 
 
 def test_the_rate_rises_holds_and_falls_to_zero(run):
@@ -33,7 +33,7 @@ def test_a_slow_start_leaves_time_to_train(run, before_update, monkeypatch):
 
 def test_early_stopping_winds_down_and_can_be_continued(run, monkeypatch):
     monkeypatch.setattr(Validation, "loss", lambda *_: 3.0)
-    monkeypatch.setattr(Validation, "bleu", lambda *_: 20.0)
+    monkeypatch.setattr(Validation, "bleu", lambda *_: Bleu(20.0, {}))
     flags = ("--validate-interval-updates", 5, "--warmup-updates", 1, "--lr", 0.007)
     assert "stopped improving" in run.train(*flags)
     assert run.column("lr") == pytest.approx([0.007] * 30 + [n / 1000 for n in range(7, 0, -1)])
@@ -57,11 +57,10 @@ def test_noise_does_not_choose_the_best(loss, bleu, final, replaces):
 
 
 def test_a_worse_end_leaves_the_best_in_place(run, monkeypatch):
-    scores = iter([(3.0, 20.0), (2.0, 30.0), (2.5, 25.0), (2.6, 24.0), (2.7, 23.0), (2.8, 22.0)])
-    monkeypatch.setattr(
-        "nmtkit.training.supervisor.Supervisor._validate",
-        lambda supervisor, *_: Score(supervisor.progress.updates, *next(scores)),
-    )
+    losses, bleus = iter([3.0, 2.0, 2.5, 2.6, 2.7, 2.8]), iter([20.0, 30.0, 25.0, 24.0, 23.0, 22.0])
+    monkeypatch.setattr(Validation, "loss", lambda *_: next(losses))
+    # The first translation only compiles the kernels, and takes one line.
+    monkeypatch.setattr(Validation, "bleu", lambda *a: Bleu(next(bleus) if a[2] > 1 else 0, {}))
     run.train("--max-update", 9, "--validate-interval-updates", 2)
     assert (run.update_of("best"), run.update_of("last")) == (4, 9)
 
