@@ -22,6 +22,8 @@ _IMPORTERS = {
     "mt5": import_t5,
 }
 _TOKENIZER_FILES = ["tokenizer*.json", "*vocab.json", "*.spm", "spiece.model", "sentencepiece.*"]
+# A model that brings one, as SMaLL-100 does, reads text in a way that its settings do not show.
+_OWN_TOKENIZER = "tokenization_*.py"
 
 
 def import_folder(path: Path) -> Checkpoint:
@@ -63,7 +65,7 @@ def _cache_folder() -> Path:
 
 def _download_model(name: str) -> Path:
     """The settings first, so that nothing large is fetched in vain, and the weights only once."""
-    _importer(ModelFolder(download(name, [CONFIG_FILE])), name)
+    _importer(ModelFolder(download(name, [CONFIG_FILE, _OWN_TOKENIZER])), name)
     for weights in WEIGHT_FILES:
         path = download(name, [CONFIG_FILE, *_TOKENIZER_FILES, weights, weights + INDEX_SUFFIX])
         if files := ModelFolder(path).weight_files():
@@ -89,5 +91,10 @@ def _importer(folder: ModelFolder, name: str) -> Callable[[ModelFolder], Checkpo
         raise NmtkitError(
             f"{name} has the architecture {kind or 'of no known kind'}, which nmtkit cannot "
             "import. It imports marian (OPUS-MT), m2m_100 (M2M100 and NLLB), t5 and mt5."
+        )
+    for code in folder.path.glob(_OWN_TOKENIZER):
+        raise NmtkitError(
+            f"{name} needs its own tokenizer, {code.name}, and nmtkit runs no model's code. "
+            "Use another model."
         )
     return _IMPORTERS[kind]

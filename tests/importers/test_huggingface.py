@@ -122,6 +122,7 @@ def test_a_group_of_source_languages_is_not_taken_for_one(opus, tmp_path, group)
     ("damage", "message"),
     [
         (change_settings(model_type="mbart"), "architecture mbart"),
+        (lambda folder: (folder / "tokenization_small100.py").touch(), "its own tokenizer"),
         (change_settings(activation_function="mish"), "activation mish"),
         (change_settings(decoder_ffn_dim=64), "differ in ffn_dim"),
         (change_settings(encoder_layers=3), "lacks 'model.encoder.layers.2"),
