@@ -19,7 +19,7 @@ CAPTIONS ?= $(WORK)/download/captions.csv
 LISTS ?= $(WORK)/download/lists
 MULTI30K ?= $(WORK)/download/multi30k
 
-TEXT := $(WORK)/text
+TEXT := $(WORK)/corpora
 CAPTIONERS := show-tell show-attend-tell
 TRANSLATORS := text photos shuffled
 splits = --trainpref $(TEXT)/$1/train --validpref $(TEXT)/$1/dev --testpref $(TEXT)/$1/test
