@@ -68,9 +68,11 @@ def align_viz(
     from nmtkit.reports.alignment.models import Models
 
     models = Models(model, reverse_model, config, translates=not target)
-    lines = read_input(Files(source, target, gold, images, encoding), config)
+    files = Files(source, target, gold, images, encoding, models.checkpoint.captions)
+    lines = read_input(files, config, output)
     words_only = bool(gold or reverse_model) or kind not in ("html", *PICTURES)
-    photos = input_name(images or source) if models.shows_photos(bool(images), words_only) else None
+    on_photos = models.shows_photos(bool(images), words_only)
+    photos = input_name(files.picture_list) if on_photos else None
     names_json = output and not config.format and output.suffix.lower() == ".json"
     only_scores = as_json and (names_json or not to_file)
     score = _show(models, lines, output, None if only_scores else kind, photos)

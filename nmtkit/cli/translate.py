@@ -94,6 +94,10 @@ def translate(
         models, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
     images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
+    if translator.illustrator:
+        from nmtkit.pictures.reading import refuse_pictures
+
+        refuse_pictures([images or path], [output, report])
     if docs and not (data or translator.router.context or config.context == 0):
         logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 

@@ -2,19 +2,22 @@
 
 import hashlib
 import os
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nmtkit.errors import NmtkitError
+from nmtkit.text.lines import is_standard_stream
 
 MAX_MEGAPIXELS = 120
 # Pillow knows more, but hands some of them to other programs.
 FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"
+_ACCENT_FORMS: tuple[Literal["NFC", "NFD"], ...] = "NFC", "NFD"
 
 # It warns of sizes within our limit, and of metadata that it then does without.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -30,8 +33,13 @@ class Picture(NamedTuple):
 
     @property
     def _file(self) -> Path:
-        """Names on disk are UTF-8, whatever the locale says."""
-        return Path(os.fsdecode(self.path.encode(errors="surrogateescape")))
+        """Names on disk are UTF-8 in any locale, and a Mac's have their accents apart."""
+        names = self.path, *(unicodedata.normalize(form, self.path) for form in _ACCENT_FORMS)
+        files = [os.fsdecode(name.encode(errors="surrogateescape")) for name in names]
+        return Path(next(filter(os.path.isfile, files), files[0]))
+
+    def is_at(self, path: Path) -> bool:
+        return os.path.realpath(self._file) == os.path.realpath(path)
 
     def digest(self) -> bytes:
         """The same for copies of a file, under any name."""
@@ -49,7 +57,10 @@ class Picture(NamedTuple):
         return _on_white(self._decode(max(size)).resize(size, Image.Resampling.BICUBIC))
 
     def thumbnail(self, side: int) -> Image.Image:
-        return _on_white(ImageOps.contain(self._decode(side), (side, side)))
+        """A strip is widened to a quarter of its length, so that its cells show."""
+        image = self._decode(side)
+        width, height = (max(side // 4, round(side * n / max(image.size))) for n in image.size)
+        return _on_white(image.resize((width, height), Image.Resampling.BICUBIC))
 
     def _decode(self, side: int) -> Image.Image:
         """A JPEG file is decoded only as finely as `side` pixels each way need."""
@@ -82,6 +93,23 @@ class Picture(NamedTuple):
 
     def _refusal(self, reason: str) -> NmtkitError:
         return NmtkitError(f"{self.place}: {self.path[:300]!r} {reason}.")
+
+
+def refuse_pictures(lists: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """These files are for text, and a photo's name is easily given for one."""
+    for path in filter(_is_picture, lists):
+        raise NmtkitError(
+            f"{path} is a picture. Give a list of pictures, with a path on each line."
+        )
+    for path in filter(_is_picture, outputs):
+        raise NmtkitError(f"{path} is a picture, and would be lost. Give the output a new name.")
+
+
+def _is_picture(path: Path | None) -> bool:
+    try:
+        return not is_standard_stream(path) and bool(Picture(str(path), "").stamp())
+    except NmtkitError:
+        return False
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

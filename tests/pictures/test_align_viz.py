@@ -47,6 +47,18 @@ def test_a_picture_has_a_tile_for_each_word(draw):
     assert Image.open(draw("given.png")).width > 1000
 
 
+@pytest.mark.parametrize("size", [(3000, 2), (2, 3000)])
+def test_a_thin_strip_is_drawn(size, draw, tmp_path):
+    Image.new("RGB", size).save(tmp_path / "<b>.png")
+    shape = re.search(r"--shape: (\d+) / (\d+)", draw("page.html").read_text())
+    assert sorted(map(int, shape.groups())) == [80, 320]
+    assert draw("own.svg").read_text().count("<image") > 1
+
+
+def test_a_drawing_replaces_an_earlier_one(draw):
+    assert draw("same.png", given=False).read_bytes() != draw("same.png").read_bytes()
+
+
 def test_a_translation_looks_at_the_grid_too(nmtkit, fit, multimodal_data, album):
     model = fit(multimodal_data, "--no-pool-picture", "--encoder-layers=1", "--decoder-layers=1")
     given = "-i", album / "test.xx", "--images", album / "test.images", "--lines=12"

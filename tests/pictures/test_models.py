@@ -70,6 +70,7 @@ def test_forced_scores_equal_those_of_the_search(kind, request, nmtkit, album, w
         line.split(" ||| ")
         for line in nmtkit("score", *model, "--nbest", "--source", *source, stdin=nbest).lines
     ]
+    assert len(rows) == 24
     best = write(tmp_path / "best", [row[1] for row in rows[::2]])
     plain = nmtkit("score", *model, "-i", best, "--source", *source).lines
     for row, line in zip(rows[::2], plain, strict=True):
@@ -97,6 +98,42 @@ def test_a_resumed_job_notices_a_changed_picture(
     assert lines_of(tmp_path / "out") == ["blue square"]
 
 
+def test_shards_join_to_the_whole(nmtkit, captioner, album, write, tmp_path):
+    listed = write(tmp_path / "list", lines_of(album / "test.images") * 25)
+    command = "translate", "-m", captioner, "-i", listed, "--num-shards=2", ONE
+    first, second = (nmtkit(*command, "--shard-id", number).lines for number in (0, 1))
+    assert first
+    assert second
+    assert first + second == lines_of(album / "test.en") * 25
+
+
+def test_a_photo_is_neither_a_list_nor_an_output(
+    nmtkit, captioner, multimodal, square, write, tmp_path
+):
+    square("red", (0, 0)).save(photo := tmp_path / "a.png")
+    before, text = photo.read_bytes(), write(tmp_path / "text", ["a thing", ""])
+    listed = write(tmp_path / "list", [photo, ""])
+    for *command, list_flag in [
+        ["translate", "-m", captioner, "-i"],
+        ["translate", "-m", multimodal, "-i", text, "--images"],
+        ["score", "-m", captioner, "-i", text, "--source"],
+        ["align-viz", "-m", captioner, "--lines=2", "--format=html", "-i"],
+        ["align-viz", "-m", multimodal, "-i", text, "--target", text, "--images"],
+    ]:
+        assert "a list of pictures" in nmtkit(*command, list_flag, photo, fails=True).stderr
+        assert "a new name" in nmtkit(*command, list_flag, listed, "-o", photo, fails=True).stderr
+    nmtkit("translate", "-m", captioner, "--report", photo, stdin=str(photo), fails=True)
+    assert photo.read_bytes() == before
+
+
+def test_a_captioner_is_fine_tuned_in_two_sittings(nmtkit, captioner, prepare, album, tmp_path):
+    data = prepare("-t", "en", "--bpe", captioner)
+    command = "train", data, "--finetune-from-model", captioner, "--save-dir", tmp_path, ONE
+    nmtkit(*command, "--max-update=3")
+    assert "going on from" in nmtkit(*command, "--max-update=5").stderr
+    assert nmtkit("translate", "-m", tmp_path, data, ONE).lines == lines_of(album / "test.en")
+
+
 def test_a_model_takes_only_its_own_network(
     nmtkit, captioner, network, other_network, album, tmp_path
 ):
@@ -108,9 +145,9 @@ def test_a_model_takes_only_its_own_network(
 
 def test_an_export_keeps_the_network(nmtkit, captioner, network, album, tmp_path):
     nmtkit("export", "-m", captioner, "-o", tmp_path / "small", "--source", album / "test.images")
-    assert f"Image network  {network}" in " ".join(
-        nmtkit("info", tmp_path / "small").lines
-    ).replace("   ", "")
+    assert str(network) in nmtkit("info", tmp_path / "small").stdout
+    captions = nmtkit("translate", "-m", tmp_path / "small", "-i", album / "test.images", ONE)
+    assert captions.lines == lines_of(album / "test.en")
 
 
 def test_mistakes_are_named(

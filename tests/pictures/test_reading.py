@@ -1,5 +1,7 @@
 """Photos as people have them, and files that are none."""
 
+import unicodedata
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -52,6 +54,13 @@ def test_every_way_to_save_a_picture_reads_alike(name, square, tmp_path):
     picture.save(tmp_path / "plain.png")
     SAVERS[name](picture, tmp_path / name)
     assert np.abs(seen(tmp_path / name) - seen(tmp_path / "plain.png")).mean() < 2
+
+
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_an_accent_may_be_stored_and_typed_in_either_form(forms, square, tmp_path):
+    stored, typed = (tmp_path / unicodedata.normalize(form, "café.png") for form in forms)
+    square("red", (0, 0)).save(stored)
+    assert (seen(typed) == seen(stored)).all()
 
 
 def cut_short(path):

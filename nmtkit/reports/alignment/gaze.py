@@ -68,8 +68,7 @@ class Onlooker:
                 advance(len(block))
 
     def _picture(self, line: Line) -> Picture:
-        path = line.source if self._captions else line.image
-        return Picture.listed(path, f"{self._list_name}, line {line.number}")
+        return Picture.listed(line.image, f"{self._list_name}, line {line.number}")
 
     def _with_targets(self, lines: list[Line]) -> list[Line]:
         if not self._models.translates:

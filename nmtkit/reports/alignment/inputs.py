@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nmtkit.config.attention import AttentionConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.metrics.links import Gold
+from nmtkit.pictures.reading import Picture, refuse_pictures
 from nmtkit.text.lines import input_name, read_parallel
 
 
@@ -16,6 +17,11 @@ class Files(NamedTuple):
     gold: Path | None
     images: Path | None
     encoding: str
+    captions: bool  # Whether the sources are the paths of pictures.
+
+    @property
+    def picture_list(self) -> Path | None:
+        return self.source if self.captions else self.images
 
 
 class Line(NamedTuple):
@@ -23,19 +29,23 @@ class Line(NamedTuple):
     source: str
     target: str
     gold: Gold | None = None
-    image: str = ""  # The path of a multimodal model's picture.
+    image: str = ""  # The path of its picture.
 
     @property
     def is_blank(self) -> bool:
         return not (self.source.strip() or self.target.strip())
 
 
-def read_input(files: Files, config: AttentionConfig) -> Iterator[Line]:
+def read_input(files: Files, config: AttentionConfig, output: Path | None) -> Iterator[Line]:
+    """A picture may not be the `output`, even if --lines passes over it."""
     ranges, number = config.line_ranges(), 0
+    refuse_pictures([files.picture_list], [])
     paths = [files.source, *filter(None, (files.target, files.gold, files.images))]
     for number, (source, *rest) in enumerate(read_parallel(paths, files.encoding), 1):
+        image = rest.pop() if files.images else source if files.captions else ""
+        if image and output and Picture.listed(image, "").is_at(output):
+            raise NmtkitError(f"{output} is line {number}'s picture. Give the output a new name.")
         if not ranges or any(number in numbers for numbers in ranges):
-            image = rest.pop() if files.images else ""
             line = Line(number, source, rest[0] if rest else "", image=image)
             yield line._replace(gold=_gold(line, rest[1], files, config)) if files.gold else line
     if any(numbers[-1] > number for numbers in ranges):

@@ -14,6 +14,7 @@ from nmtkit.errors import NmtkitError
 from nmtkit.forced.scoring import TOO_LONG, PairScore, Scorer, TextPair, with_context
 from nmtkit.forced.scoring_nbest import Entry, read_nbest
 from nmtkit.importers.locate import load_model
+from nmtkit.pictures.reading import refuse_pictures
 from nmtkit.pictures.viewer import Viewer
 from nmtkit.plural import counted
 from nmtkit.reports.progress import Advance, progress_beside
@@ -73,6 +74,8 @@ def report_model_scores(
         raise NmtkitError("Only one input can be standard input. Give the other as a file.")
     checkpoint = load_model(model, config.source_lang, config.target_lang)
     checkpoint.check_images(bool(images))
+    if checkpoint.image_network:
+        refuse_pictures([images or source], [output])
     scorer = Scorer(checkpoint, config)
 
     def score(pairs: Iterable[Numbered]) -> Iterator[PairScore]:
