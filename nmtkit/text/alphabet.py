@@ -18,8 +18,14 @@ _PLAIN_FORMS = {
 class Alphabet:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        pieces = (piece for piece in tokenizer.input_pieces() if not _is_special(piece))
-        self._in_pieces = set("".join(pieces))
+        pieces = "".join(piece for piece in tokenizer.input_pieces() if not _is_special(piece))
+        self._in_pieces = set(pieces)
+        # Moses's tokenizer escapes these two. A model of such text has words for them.
+        self.entities = {
+            f"&{name};"
+            for name, character in {"apos": "'", "quot": '"'}.items()
+            if name in pieces and character not in pieces
+        }
         self._plain_forms = {
             ord(character): plain
             for character, plain in _PLAIN_FORMS.items()

@@ -19,6 +19,7 @@ from nmtkit.text.spans import (
     is_unspaced,
     mask,
     may_hold_span,
+    unescape_words,
 )
 from nmtkit.translation.hiding import Hider, Sentence
 
@@ -71,7 +72,7 @@ class Planner:
     def plan_line(self, original: str, split_sentences: bool = True) -> Plan:
         if not _LETTER.search(original):
             return Plan([original], [])
-        text = _composed(original)
+        text = _composed(unescape_words(original, self._alphabet.entities))
         line = MarkedLine(text, self._protected_spans(text))
         if split_sentences:
             # A protected word may begin a sentence, as a capital does.
@@ -88,7 +89,8 @@ class Planner:
         return Plan([*gaps, original if rest == text else rest], sentences)
 
     def _protected_spans(self, text: str) -> list[Span]:
-        spans = find_spans(text)
+        known = self._alphabet.entities
+        spans = [span for span in find_spans(text) if text[span.start : span.end] not in known]
         if self._glossary:
             barred = mask(text, spans, "\0", "\0", "\0")  # No term reaches across a span.
             spans = sorted([*spans, *self._glossary.find(barred)])

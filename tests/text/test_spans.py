@@ -27,6 +27,7 @@ WORDS = [
     *("&amp;", "&#x1F600;"),
 ]
 MARKS = ['<b class="x>y">', "</b>", "<img src=a.png/>", "<0>", "😀", "👩🏽‍🔬", "🇩🇪", "❤️", "1️⃣"]
+MARKS += ["&quot;", "&#39;", "&ldquo;"]
 
 
 @pytest.mark.parametrize("text", WORDS + MARKS)

@@ -21,12 +21,35 @@ def planner(t5_small):
         ("Disk 1%s is 20%off", ["Disk 1X11 is 20%off"]),
         ("Tom&nbsp;is here", ["Tom is here"]),
         (r"Hello\nHow are you in C:\n\t1?", ["Hello", "How are you in X11?"]),
+        ("I don&apos;t like Tom&#39;s caf&eacute;", ["I don't like Tom's café"]),
+        ("&quot;Tom&quot; &amp; &apos;Jerry&apos;, &notit;", ["Tom X11  Jerry, X12"]),
+        ("See https://x.com/a&eacute;b&apos;c now", ["See X11 now"]),
         ("Mr Muñoz has 5m² and %d cats", ["Mr Munoz has X11 and 23 cats"]),
     ],
 )
 def test_what_the_model_reads(planner, line, read):
     [plan] = planner.plan([line])
     assert [sentence.text for sentence in plan.sentences] == read
+
+
+def test_escaped_text_is_translated_like_plain_text(nmtkit, t5_small):
+    def translate(line):
+        return nmtkit("translate", "-m", t5_small, "-t", "de", stdin=line).stdout
+
+    assert translate("I don&apos;t know the caf&eacute;.") == translate("I don't know the café.")
+    quoted = translate("He said &quot;good morning&quot;.")
+    assert quoted.lower() == "er sagte &quot;guten morgen&quot;.\n"
+
+
+def test_a_model_of_moses_escaped_text_reads_its_entities(nmtkit, train_small, tmp_path):
+    line = "the dog &apos;s name is &quot; rex &quot;"
+    for language in "en", "de":
+        (tmp_path / f"text.{language}").write_text("".join(f"{line} {n}\n" for n in range(50)))
+    prefixes = "--trainpref", tmp_path / "text", "--validpref", tmp_path / "text"
+    nmtkit("preprocess", "-s", "en", "-t", "de", *prefixes, "--destdir", tmp_path / "data")
+    train_small(tmp_path / "data", tmp_path / "run", updates=1)
+    [plan] = Translator(tmp_path / "run")._planner.plan([line])
+    assert [sentence.text for sentence in plan.sentences] == [line]
 
 
 def test_a_long_quotation_is_split_into_its_sentences(planner):
