@@ -3,7 +3,7 @@
 import codecs
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate, islice
 from typing import Literal, NamedTuple
 
@@ -48,8 +48,9 @@ class Segmenter:
     def token_ends(self, words: list[Unit]) -> list[float]:
         """How far into the line each token reaches, in words, whatever the tokenizer."""
         ends: list[float] = []
+        spellings = self.tokenizer.spellings()
         for place, word in enumerate(words):
-            sizes = list(accumulate(len(self._spellings[token] or b"?") for token in word.ids))
+            sizes = list(accumulate(len(spellings[token] or b"?") for token in word.ids))
             ends += (place + size / sizes[-1] for size in sizes)
         return ends
 
@@ -75,7 +76,7 @@ class Segmenter:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         units, text, ids = [], "", []
         for token in word.ids:
-            if (spelling := self._spellings[token]) is None:
+            if (spelling := self.tokenizer.spellings()[token]) is None:
                 return [word]
             text += decoder.decode(spelling).strip()
             ids.append(token)
@@ -83,10 +84,6 @@ class Segmenter:
                 units.append(Unit(text, ids))
                 text, ids = "", []
         return [word] if ids else units
-
-    @cached_property
-    def _spellings(self) -> list[bytes | None]:
-        return self.tokenizer.spellings()
 
 
 def _is_unspaced(word: str) -> bool:

@@ -104,7 +104,10 @@ class Tokenizer:
         return SentencePieceProcessor(model_proto=self.model + _NO_LEADING_SPACE)
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        texts = [self._processor.decode(list(map(int, ids))) for ids in sentences]
+        # SentencePiece's own decoding is slower, and gives up the GIL at each sentence.
+        spellings = self.spellings()
+        written = (b"".join([spellings[token] or b"" for token in ids]) for ids in sentences)
+        texts = [text.decode(errors="replace").lstrip(" ") for text in written]
         return list(map(self.moses.undo, texts)) if self.moses else texts
 
     @cached_property
@@ -133,8 +136,12 @@ class Tokenizer:
         """Those that text can be cut into."""
         return self.pieces()
 
-    def spellings(self) -> list[bytes | None]:
+    def spellings(self) -> Sequence[bytes | None]:
         """The UTF-8 bytes that each id writes; None for control and unknown tokens."""
+        return self._spellings
+
+    @cached_property
+    def _spellings(self) -> list[bytes | None]:
         return [self._spelling(token, piece) for token, piece in enumerate(self.pieces())]
 
     def _spelling(self, token: int, piece: str) -> bytes | None:
@@ -196,11 +203,6 @@ class MappedTokenizer(Tokenizer):
         numbers, unknown = self.ids.pieces, self.unknown_id
         return [numbers.get(piece, unknown) for piece in processor.encode(text, out_type=str)]
 
-    def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        spellings = self.spellings()
-        texts = (b"".join(spellings[token] or b"" for token in ids) for ids in sentences)
-        return [text.decode(errors="replace").lstrip(" ") for text in texts]
-
     def pieces(self) -> list[str]:
         names = {token: name for part in self.ids for name, token in part.items()}
         return [names.get(token) or f"<unused_{token}>" for token in range(self.size)]
@@ -208,9 +210,6 @@ class MappedTokenizer(Tokenizer):
     def input_pieces(self) -> list[str]:
         own = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
         return [piece for piece in own if piece in self.ids.pieces]
-
-    def spellings(self) -> list[bytes | None]:
-        return self._spellings
 
     @cached_property
     def _spellings(self) -> list[bytes | None]:

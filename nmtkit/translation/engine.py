@@ -29,6 +29,8 @@ _GPU_BYTES_PER_CACHED_NUMBER = 16
 _GPU_ENTRIES_PER_ROW = 256
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
 _ROWS = {"cpu": 288, "cuda": 4096}
+# A narrower model gets more of them on a CPU, or its workers would mostly be trading the GIL.
+_USUAL_WIDTH, _MOST_GROWTH = 512, 4
 
 
 class Engine:
@@ -53,7 +55,7 @@ class Engine:
         grammar = Grammar.of(
             spellings(target, config), first.config.target_vocab_size, target.end_id
         )
-        self._slots = config.batch_size or max(_ROWS[device] // max(config.width, 3), 1)
+        self._slots = config.batch_size or max(_rows(shapes, device) // max(config.width, 3), 1)
         entries = _cache_entries(shapes, self.backend.device, self._slots * config.width)
         kind: SlotsKind = HostSlots
         if self.backend.triton and not (phrases or config.sampling) and _can_be_recorded(shapes):
@@ -105,6 +107,11 @@ def _capacity(
 ) -> Capacity:
     budget = round(entries_per_slot * slots)
     return Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config, phrases)
+
+
+def _rows(shapes: Sequence[ModelConfig], device: str) -> int:
+    growth = _USUAL_WIDTH / max(shape.width for shape in shapes) if device == "cpu" else 1
+    return round(_ROWS[device] * min(max(growth, 1), _MOST_GROWTH))
 
 
 def _cache_entries(shapes: Sequence[ModelConfig], device: str, rows: int) -> int:

@@ -21,7 +21,7 @@ _TAKEN_WEIGHT = 0.1
 
 def spellings(target: Tokenizer, config: TranslationConfig) -> list[bytes | None]:
     """What the search may write with each token."""
-    spelled = target.spellings()
+    spelled = list(target.spellings())
     if target.word_level and config.unk != "avoid":
         spelled[target.unknown_id] = f" {UNKNOWN}".encode()
     return spelled

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from sentencepiece import SentencePieceProcessor
 
 from nmtkit.errors import NmtkitError
 from nmtkit.preparation.bulk import BulkEncoder
@@ -36,10 +37,10 @@ def test_text_comes_back_apart_from_nfc_and_spacing(tokenizer, text):
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(text=texts)
-def test_spellings_write_what_decoding_does(tokenizer, text):
+def test_decoding_equals_sentencepieces(tokenizer, text):
     (ids,), spellings = tokenizer.encode([text]), tokenizer.spellings()
-    written = b"".join(spellings[token] for token in ids).decode()
-    assert [written.removeprefix(" ")] == tokenizer.decode([ids])
+    theirs = SentencePieceProcessor(model_proto=tokenizer.model).decode(ids)
+    assert tokenizer.decode([ids]) == [theirs]
     assert spellings[tokenizer.end_id] is spellings[tokenizer.unknown_id] is None
 
 
