@@ -3,3 +3,10 @@
 
 class NmtkitError(Exception):
     """A mistake that the user can mend. The message names the place and the remedy."""
+
+
+def scores_not_finite() -> NmtkitError:
+    return NmtkitError(
+        "The model's scores are not finite: its weights are damaged, or they overflow. "
+        "Use another checkpoint, or --precision fp32."
+    )

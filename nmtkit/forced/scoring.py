@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import ModelUse
-from nmtkit.errors import NmtkitError
+from nmtkit.errors import scores_not_finite
 from nmtkit.forced.teacher import Context, Teacher, TokenPair, encode_context
 from nmtkit.kernels.interface import Features
 from nmtkit.kernels.selection import choose_backend
@@ -86,10 +86,7 @@ class Scorer:
                 assert forced.log_probs is not None
                 number, log_prob = fitting[forced.number], math.fsum(forced.log_probs.tolist())
                 if not math.isfinite(log_prob):
-                    raise NmtkitError(
-                        "The model's scores are not finite: its weights are damaged, or they "
-                        "overflow. Use another checkpoint, or --precision fp32."
-                    )
+                    raise scores_not_finite()
                 target = pairs[number].target
                 scores[number] = PairScore(log_prob, len(target) + 1, target.count(unknown))
         return scores

@@ -1,6 +1,7 @@
 """OPUS-MT and other Marian models in transformers' layout, as settings of our Transformer."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.importers.fairseq_layout import MAX_SOURCE_LENGTH, convert
@@ -28,20 +29,21 @@ def import_marian(folder: ModelFolder) -> Checkpoint:
 
 
 def _directions(folder: ModelFolder, ids: IdMap) -> tuple[Direction, ...]:
-    source, target = (
-        _language(folder.tokenizer_settings.get(f"{side}_lang")) for side in Tokenizers._fields
-    )
+    names = (folder.tokenizer_settings.get(f"{side}_lang") for side in Tokenizers._fields)
+    source, target = _languages(names)
     tags = by_standard_code((tag[1], tag[0]) for tag in map(_TAG.fullmatch, ids.controls) if tag)
     tagged = tuple(Direction(source, code, tag) for code, tag in tags.items())
     return tagged or (Direction(source, target),)
 
 
-def _language(name: str | None) -> str:
+def _languages(names: Iterable[str | None]) -> Iterator[str]:
     """OPUS-MT also names groups, such as ROMANCE, `de_nl` or `gmw`, without their members."""
     from langcodes import tag_is_valid
     from langcodes.registry_parser import parse_registry
 
     groups = {entry["Subtag"] for entry in parse_registry() if entry.get("Scope") == "collection"}
-    if name and name.isalpha() and tag_is_valid(name) and name not in groups:
-        return standard_code(name)
-    return ANY_LANGUAGE
+    for name in names:
+        if name and name.isalpha() and tag_is_valid(name) and name not in groups:
+            yield standard_code(name)
+        else:
+            yield ANY_LANGUAGE

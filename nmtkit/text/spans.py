@@ -1,8 +1,7 @@
 """The parts of a line that must reach the output byte for byte."""
 
-import html
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -55,6 +54,8 @@ _PRINTF = (
 _SHELL = r"\$(?:[A-Za-z_]\w*+|\([^()]{1,200}+\)|[@#*]|(?<!\d\$)\?|\d\b(?![.,]\d|.[mbtr]+illion))"
 _ENTITY = r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});"
 _QUOTE_ENTITY = r"&(?:quot|apos|[lr][sda]quo|[sb][bd]quo|#0?3[49]|#x2[27]|#82(?:1[678]|2[012]));"
+# A stand-in would join the word, and keep it from being translated. Escaped tags need just that.
+_ATTACHED_ENTITY = rf"(?!&(?:amp|lt|gt);)(?:(?<=\p{{L}}){_ENTITY}|{_ENTITY}(?=\p{{L}}))"
 _KEY = rf"(?<![!-~])(?=[!-~]{{{_NO_WORD}}})[^\s<>]{{{_NO_WORD},}}+"
 _BLOCK_TAG = rf"(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>"
 # A spelled-out line break, as in a string from a program, but not within a Windows path.
@@ -63,7 +64,7 @@ _TAG = rf"</?(?:(?!www\.)\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
 _EMOJI = r"\p{Regional_Indicator}{1,2}|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X"
 _PATTERNS = {
     Kind.BREAK: [r"[\t\n]", _BLOCK_TAG, _ESCAPED_BREAK],
-    Kind.MARK: [_TAG, _EMOJI, SPACE_ENTITY, _QUOTE_ENTITY],
+    Kind.MARK: [_TAG, _EMOJI, SPACE_ENTITY, _QUOTE_ENTITY, _ATTACHED_ENTITY],
     Kind.WORD: [f"<(?:{_URL}|{_EMAIL})>", _URL, _EMAIL, _BRACES, _PRINTF, _SHELL, _ENTITY, _KEY],
 }
 _SPAN = regex.compile(
@@ -81,8 +82,6 @@ _WORDS = {
     True: regex.compile(rf"{_SPACED_WORD}|\X"),
 }
 _ALPHANUMERIC = re.compile(r"[^\W_]")
-# A letter, or an apostrophe or soft hyphen between letters, which may be entities too.
-_PART_OF_WORD = regex.compile(r"\p{L}|(?<=[\p{L}\d;])['’\xad](?=[\p{L}&])")
 
 
 def may_hold_span(line: str) -> bool:
@@ -99,18 +98,6 @@ def find_spans(line: str) -> list[Span]:
     return [
         Span(match.start(), match.end(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)
     ]
-
-
-def unescape_words(line: str, kept: Container[str]) -> str:
-    """Read entities that are part of a word, as in caf&eacute; and don&apos;t, as characters."""
-    parts, done = [], 0
-    for start, end, *_ in find_spans(line) if "&" in line else ():
-        character, before = html.unescape(line[start:end]), line[start - 1 : start]
-        in_word = _PART_OF_WORD.match(before + character + line[end : end + 1], len(before))
-        if len(character) == 1 and in_word and line[start:end] not in kept:
-            parts.append(line[done:start] + character)
-            done = end
-    return "".join(parts) + line[done:]
 
 
 def find_unreadable(text: str, lacking: set[str], unspaced: bool) -> Iterator[Span]:

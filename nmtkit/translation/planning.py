@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.alphabet import Alphabet
+from nmtkit.text.escapes import plain_words
 from nmtkit.text.glossary import Glossary
 from nmtkit.text.marked_line import MarkedLine
 from nmtkit.text.sentences import Range, best_cut, may_hold_sentences, sentence_ranges, trimmed
@@ -19,7 +20,6 @@ from nmtkit.text.spans import (
     is_unspaced,
     mask,
     may_hold_span,
-    unescape_words,
 )
 from nmtkit.translation.hiding import Hider, Sentence
 
@@ -72,7 +72,7 @@ class Planner:
     def plan_line(self, original: str, split_sentences: bool = True) -> Plan:
         if not _LETTER.search(original):
             return Plan([original], [])
-        text = _composed(unescape_words(original, self._alphabet.entities))
+        text = _composed(plain_words(original, self._alphabet.entities))
         line = MarkedLine(text, self._protected_spans(text))
         if split_sentences:
             # A protected word may begin a sentence, as a capital does.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import TranslationConfig
-from nmtkit.errors import NmtkitError
+from nmtkit.errors import NmtkitError, scores_not_finite
 from nmtkit.forced.alignment import Aligner
 from nmtkit.forced.teacher import Context, encode_context
 from nmtkit.kernels.interface import Features
@@ -83,10 +83,7 @@ class SentenceTask:
                 self._accept(sentence.with_terms, hypotheses)
             return True
         if not hypotheses:
-            raise NmtkitError(
-                "The model's scores are not finite: its weights are damaged, or they overflow. "
-                "Use another checkpoint, or --precision fp32."
-            )
+            raise scores_not_finite()
         texts = self._accept(sentence, hypotheses)
         if sentence.with_terms and any(missing_terms(sentence, text) for text in texts):
             request = self._request(sentence.with_terms, self.request.prefix, self.request.seed)

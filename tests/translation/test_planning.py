@@ -23,6 +23,7 @@ def planner(t5_small):
         (r"Hello\nHow are you in C:\n\t1?", ["Hello", "How are you in X11?"]),
         ("I don&apos;t like Tom&#39;s caf&eacute;", ["I don't like Tom's café"]),
         ("&quot;Tom&quot; &amp; &apos;Jerry&apos;, &notit;", ["Tom X11  Jerry, X12"]),
+        ("Ready&mdash;or not&hellip; R&amp;D", ["Ready or not RX11D"]),
         ("See https://x.com/a&eacute;b&apos;c now", ["See X11 now"]),
         ("Mr Muñoz has 5m² and %d cats", ["Mr Munoz has X11 and 23 cats"]),
     ],
