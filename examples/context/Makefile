@@ -1,7 +1,7 @@
 # The previous sentence as context (Tiedemann and Scherrer 2017): T5-small, fine-tuned on Europarl.
 #
-#   make DATA=FOLDER SETS=FOLDER             trains for 10 minutes; BLEU and the contrastive sets
-#   make DATA=FOLDER SETS=FOLDER baseline    the same text and budget without context
+#   make DATA=FOLDER SETS=FOLDER             trains for 20 minutes; BLEU and the contrastive sets
+#   make DATA=FOLDER SETS=FOLDER baseline    the same text and updates without context
 #
 # DATA holds {train,dev,test}.{en,fr,docs}, plain or compressed. SETS holds anaphora.json and
 # lexical-choice.json, from github.com/rbawden/discourse-mt-test-sets. Run again to resume.
@@ -11,9 +11,9 @@ NMTKIT ?= $(abspath $(HERE)../../bin/nmtkit)
 PYTHON ?= $(firstword $(wildcard $(HERE)../../.venv/bin/python) python3)
 WORK ?= work
 MODEL ?= google-t5/t5-small
-TIME ?= 10m
+UPDATES ?= 640
 # How often a sentence of the passages with pronouns is drawn, against one of all Europarl.
-PRONOUN_WEIGHT ?= 50
+PRONOUN_WEIGHT ?= 20
 
 ifeq ($(and $(DATA),$(SETS))$(filter clean,$(MAKECMDGOALS)),)
 $(error Give DATA=FOLDER, which holds {train,dev,test}.{en,fr,docs}, and SETS=FOLDER)
@@ -28,7 +28,7 @@ find = $(firstword $(wildcard $1 $1.gz $1.xz $1.zst) $1)
 
 # Training is not skipped by file dates: it knows best whether its budget is spent.
 context baseline: %: $(WORK)/%-data
-	$(NMTKIT) train $< --finetune-from-model $(MODEL) --max-time $(TIME) --save-dir $(WORK)/$@
+	$(NMTKIT) train $< --finetune-from-model $(MODEL) --max-update $(UPDATES) --save-dir $(WORK)/$@
 	$(NMTKIT) score -m $(WORK)/$@ --contrastive $(SETS)/anaphora.json
 	$(NMTKIT) score -m $(WORK)/$@ --contrastive $(SETS)/lexical-choice.json
 	$(NMTKIT) translate $< -m $(WORK)/$@ -o $(WORK)/$@.fr

@@ -20,9 +20,9 @@ WIDE ?= --beam 5 --exact --lenpen 1.5
 WORK ?= work
 TIME ?= 10m
 # The training sources are spliced into this many times their number. A large corpus needs only 1.
-GROWTH ?= 10
+GROWTH ?= 20
 # So much text is hard to overfit.
-STUDENT ?= --arch student --encoder-layers 4 --decoder-layers 2 --max-tokens 4096 \
+STUDENT ?= --arch student --encoder-layers 4 --max-tokens 4096 \
     --dropout 0.02 --weight-decay 0.02 --agreement 0 --both-directions 0
 # The output layer is much of a small decoder's work, so the student gets a small vocabulary.
 PIECES ?= 4000

@@ -5,7 +5,7 @@ from typing import Literal
 
 from nmtkit.config.runtime import ThreadConfig
 from nmtkit.config.schema import Settings, option
-from nmtkit.config.translation import ModelUse
+from nmtkit.config.translation import ContextUse
 from nmtkit.errors import NmtkitError
 
 METRICS = ("bleu", "chrf", "ter")
@@ -55,7 +55,7 @@ class AnalysisConfig(ScoreConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForcedConfig(ModelUse):
+class ForcedConfig(ContextUse):
     """Scoring by a model."""
 
     nbest: bool = option(False, help="The input is a Moses n-best list: add the model's score.")

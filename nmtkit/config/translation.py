@@ -9,6 +9,7 @@ from nmtkit.config.search import SearchConfig
 from nmtkit.errors import NmtkitError
 
 MAX_BATCH_SIZE = 8192
+_WINDOW_BYTES = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,23 @@ class ModelUse(DeviceConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslationConfig(SearchConfig, ModelUse):
+class ContextUse(ModelUse):
+    """For commands that give a model earlier sentences."""
+
+    max_window: int | None = option(
+        None,
+        help="Leave out context that takes a source past this many bytes, since models drop words "
+        f"from long windows.  [default: {_WINDOW_BYTES} for each sentence]",
+        minimum=1,
+    )
+
+    def bytes_beside(self, source: str, context: int) -> int:
+        """The room that `source` leaves for up to `context` earlier sentences."""
+        return (self.max_window or _WINDOW_BYTES * (1 + context)) - len(source.encode())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationConfig(SearchConfig, ContextUse):
     batch_size: int | None = option(
         None,
         help="Sentences that a worker searches at once.  [default: suits the model]",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.model import MAX_POSITIONS
-from nmtkit.config.translation import ModelUse
+from nmtkit.config.translation import ContextUse
 from nmtkit.errors import scores_not_finite
 from nmtkit.forced.teacher import Context, Teacher, TokenPair, encode_context
 from nmtkit.kernels.interface import Features
@@ -43,11 +43,12 @@ TOO_LONG = PairScore(-math.inf, 0)
 
 
 class Scorer:
-    def __init__(self, checkpoint: Checkpoint, config: ModelUse) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: ContextUse) -> None:
         direction = checkpoint.direction(config.source_lang, config.target_lang)
         self._backend = choose_backend([checkpoint.config], config.device, config.precision)
         self._teacher = Teacher(checkpoint, direction, checkpoint.model(self._backend.kernels()))
         self.context, self._longest = checkpoint.context, checkpoint.max_window_length
+        self._config = config
         self._device = self._backend.device.partition(":")[0]
         self._workers = config.cores if self._device == "cpu" else 1
 
@@ -70,11 +71,12 @@ class Scorer:
         sources, targets, contexts, pictures = zip(*block, strict=True)
         sides = tokenizers.source.encode(sources), tokenizers.target.encode(targets)
         pairs = (TokenPair(s, t, picture=p) for s, t, p in zip(*sides, pictures, strict=True))
-        return list(map(self._after, pairs, contexts) if self.context else pairs)
+        return list(map(self._after, pairs, sources, contexts) if self.context else pairs)
 
-    def _after(self, pair: TokenPair, context: Context) -> TokenPair:
+    def _after(self, pair: TokenPair, source: str, context: Context) -> TokenPair:
         room = self._longest - len(pair.source) - 1, MAX_POSITIONS - len(pair.target) - 1
-        earlier = encode_context(self._teacher.tokenizers, context[-self.context :], *room)
+        size = self._config.bytes_beside(source, self.context)
+        earlier = encode_context(self._teacher.tokenizers, context[-self.context :], *room, size)
         return TokenPair(pair.source, pair.target, *earlier)
 
     def _score_block(self, pairs: Sequence[TokenPair]) -> list[PairScore]:

@@ -40,7 +40,7 @@ class TokenPair(NamedTuple):
 
 
 def encode_context(
-    tokenizers: Tokenizers, context: Context, source_room: int, target_room: int
+    tokenizers: Tokenizers, context: Context, source_room: int, target_room: int, byte_room: int
 ) -> tuple[list[int], list[int]]:
     """The earlier tokens of each side. The oldest sentences are left out if there is no room."""
     source: list[int] = []
@@ -50,7 +50,9 @@ def encode_context(
             [*tokenizer.encode([text])[0], tokenizer.end_id]
             for tokenizer, text in zip(tokenizers, pair, strict=True)
         )
-        if len(read) + len(source) > source_room or len(written) + len(target) > target_room:
+        source_room, target_room = source_room - len(read), target_room - len(written)
+        byte_room -= len(pair[0].encode())
+        if min(source_room, target_room, byte_room) < 0:
             break
         source[:0], target[:0] = read, written
     return source, target

@@ -1,13 +1,14 @@
 """Letters and apostrophes that were escaped or mistyped, and would keep a word from the model."""
 
 import html
+import re
 from collections.abc import Container
 
 import regex
 
 from nmtkit.text.spans import find_spans
 
-_SIGN = regex.compile(r"[&\\´`]")
+_SIGN = re.compile(r"[&\\´`]")
 # Before English endings only, which spares LaTeX's accents. A backtick may also close code.
 _MOCK_APOSTROPHE = regex.compile(
     r"(?<=\p{L})(?:´(?=\p{L})|(?:\\'|`(?<!\B`[^`]{0,200}`))(?=(?i:[stmd]|re|ve|ll)\b))"

@@ -102,7 +102,8 @@ class SentenceTask:
         source, opening = [*sentence.ids, tokenizers.source.end_id], [start_id]
         if self._context:
             room = self._setting.max_window_length - len(source), _LONGEST - limit
-            source[:0], opening[1:] = encode_context(tokenizers, self._context, *room)
+            size = config.bytes_beside(sentence.original, self._setting.context)
+            source[:0], opening[1:] = encode_context(tokenizers, self._context, *room, size)
         return Request([*prompt, *source], opening, limit, prefix, (), seed, self._picture)
 
     def _accept(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[str]:

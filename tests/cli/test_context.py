@@ -124,6 +124,19 @@ def test_scores_with_documents_are_those_of_the_translation(nmtkit, translate, f
             assert line["log_prob"] == pytest.approx(float(row.split()[0]), abs=2e-3)
 
 
+@pytest.mark.parametrize(("spare", "is_read"), [(0, True), (-1, False)])
+def test_context_is_left_out_of_a_long_window(nmtkit, translate, folder, spare, is_read):
+    write("test", [("the cat waits", "die Katze wartet", "a"), ("it eats", "sie frisst", "a")])
+    scoring = "score", "-m", folder / "run", "--source=test.en", "-i", "test.de"
+    limit = f"--max-window={len('the cat waits' + 'it eats') + spare}"
+
+    def translated(option):
+        return translate("-i", "test.en", "--format=jsonl", option).lines[1]
+
+    assert (translated(limit) != translated("--context=0")) == is_read
+    assert (nmtkit(*scoring, "--docs=test.docs", limit).lines != nmtkit(*scoring).lines) == is_read
+
+
 def test_shards_and_a_resumed_job_give_the_same_bytes(translate, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_LINES", 4)
     rows = [("the cat eats", "", "long"), *[("it sings", "", "long")] * 20, *documents(9)]
