@@ -20,7 +20,8 @@ def plain_words(line: str, kept: Container[str]) -> str:
     """As in caf&eacute;, don&apos;t or don´t. Other spans stay, as do the entities in `kept`."""
     if not _SIGN.search(line):
         return line
-    quotes, parts, done = bool(_OPENING_QUOTE.search(line)), [], 0
+    parts: list[str] = []
+    quotes, done = bool(_OPENING_QUOTE.search(line)), 0
     for start, end, *_ in find_spans(line):
         seen = line[start:end]
         meant = seen if seen in kept else html.unescape(seen)
