@@ -38,9 +38,10 @@ def _save(figure: Figure, target: Path | IO[str], kind: str, **options: Any) -> 
     families, lacking = _fonts(text.get_text() for text in texts)
     if lacking and kind != "svg":
         logger.info(
-            "No font here has %s, so boxes stand for them. Install one, such as Noto, or write "
-            "an SVG or HTML file, which use the viewer's fonts.",
+            "No font here has %s, so boxes stand for them. Install one, such as Noto, and delete "
+            "the font list in %s; or write an SVG or HTML file, which use the viewer's fonts.",
             " ".join(sorted(lacking)[:8]),
+            matplotlib.get_cachedir(),
         )
     for text in texts:
         text.set_fontfamily([*families, "sans-serif"])
