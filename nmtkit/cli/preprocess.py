@@ -9,6 +9,7 @@ import click
 from nmtkit.cli import options
 from nmtkit.config.pictures import PictureConfig
 from nmtkit.config.preparation import CorpusConfig, TrainingText, VocabularyConfig
+from nmtkit.errors import NmtkitError
 from nmtkit.plural import counted
 
 
@@ -26,6 +27,13 @@ from nmtkit.plural import counted
     help="One for each --trainpref: how often its pairs are drawn, against the others'.  "
     "[default: 1 each]",
 )
+@click.option(
+    "--validpref",
+    multiple=True,
+    help="Validation text. Repeat it for valid, valid1 and so on; the first chooses the best "
+    "checkpoint.  [default: held out from training]",
+)
+@click.option("--testpref", multiple=True, help="Test text. Repeat it for test, test1 and so on.")
 @options.settings("corpus", CorpusConfig)
 @click.option(
     "--destdir", type=options.PATH, default="data-bin", show_default=True, help="Folder to write."
@@ -42,6 +50,8 @@ from nmtkit.plural import counted
 def preprocess(
     trainpref: tuple[str, ...],
     weight: tuple[float, ...],
+    validpref: tuple[str, ...],
+    testpref: tuple[str, ...],
     destdir: Path,
     bpe: Path | None,
     runtime: PictureConfig,
@@ -55,19 +65,24 @@ def preprocess(
     """
     if (runtime.image_network or runtime.reuse_images) and not job["corpus"].images:
         raise click.UsageError("--image-network and --reuse-images need --images.")
+    valid, test = list(filter(None, validpref)), list(filter(None, testpref))
+    if valid and job["corpus"].holdout:
+        raise NmtkitError("Give --validpref or --holdout, not both.")
 
     from nmtkit.preparation.preprocess import Preprocessor
     from nmtkit.reports.progress import progress
     from nmtkit.reports.splits import split_line
 
     job |= {"texts": TrainingText.listed(trainpref, weight), "bpe": _load(bpe) if bpe else None}
-    report = Preprocessor(**job, runtime=runtime, progress=progress).run(destdir)
+    job |= {"valid": valid, "test": test, "runtime": runtime, "progress": progress}
+    report = Preprocessor(**job).run(destdir)
     pictures = f"{counted(report['pictures'], 'picture')} and " if report["pictures"] else ""
     click.echo(
         f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:", err=True
     )
+    width = max(map(len, report["splits"]))
     for name, split in report["splits"].items():
-        click.echo(f"  {name:5} {split_line(split)}", err=True)
+        click.echo(f"  {name:{width}} {split_line(split)}", err=True)
     for corpus in report["corpora"] if report["corpora"][1:] else ():
         pair = " {source_lang}-{target_lang}" if job["corpus"].pairs else ""
         line = "  {share:5.1%} of training will be {name}" + pair + ", at weight {weight:g}"

@@ -20,10 +20,10 @@ from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConf
 @click.option("-o", "--output", type=options.PATH, help="Appears when whole.  [default: stdout]")
 @click.option(
     "--gen-subset",
-    type=click.Choice(["test", "valid"]),
+    metavar="SPLIT",
     default="test",
     show_default=True,
-    help="The split of DATA to translate.",
+    help="The split of DATA to translate: test, valid, test1, valid1 and so on.",
 )
 @click.option("--glossary", type=options.PATH, help="TSV of source terms and their translations.")
 @click.option(

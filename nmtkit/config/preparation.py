@@ -76,8 +76,6 @@ class CorpusConfig(Settings):
         False,
         help=f"PREFIX.{IMAGES} names each line's picture. Without -s, the text is captions.",
     )
-    validpref: str | None = option(None, help="Validation text.  [default: held out from training]")
-    testpref: str | None = option(None, help="Test text.")
     holdout: int | None = option(
         None,
         help=f"Pairs to hold out without --validpref.  [default: 5%, at most {MAX_HOLDOUT}]",
@@ -112,8 +110,6 @@ class CorpusConfig(Settings):
         for language in chain.from_iterable(self.language_pairs):
             if not re.fullmatch(r"\w[\w.-]*", language):
                 raise NmtkitError(f"{language!r} is not a language code, such as en or pt-BR.")
-        if self.holdout and self.validpref:
-            raise NmtkitError("Give --validpref or --holdout, not both.")
         if self.language_pairs[1:] and (self.truecase or self.tokenizer != "none"):
             raise NmtkitError("--tokenizer and --truecase have rules for one language pair only.")
 

@@ -18,12 +18,14 @@ from nmtkit.text.tokenizer import Tokenizers
 FORMAT = "nmtkit-data"
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
+TRAINED_ON = ("train", "valid")  # The splits that decide what a run ends with.
 
 
 class Split:
     """Train, valid or test: named streams whose Nth entries belong together."""
 
-    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, description: dict[str, Any], name: str = "") -> None:
+        self.name = name  # Of the files that a validation or test set was made from, if known.
         streams = description["streams"]
         self.streams = {name: Shard(folder, streams[name]) for name in Tokenizers._fields}
         documents = streams.get("documents")
@@ -52,12 +54,18 @@ class Corpus:
     source_lang: str
     target_lang: str
     weight: float  # How often each of its pairs is drawn, against those of the other corpora.
-    splits: dict[str, Split]  # Has "train". A pair's first corpus may have "valid" and "test".
+    # Has "train". A pair's first corpus may have "valid", "valid1", ..., "test", "test1", ...
+    splits: dict[str, Split]
     name: str = ""  # Of the files that it was made from, if there are several corpora.
 
     @property
     def languages(self) -> tuple[str, str]:
         return self.source_lang, self.target_lang
+
+    @property
+    def validation_sets(self) -> dict[str, Split]:
+        """In the order given. "valid" chooses the best checkpoint."""
+        return {name: split for name, split in self.splits.items() if name.startswith("valid")}
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class DataFolder:
     path: Path
     tokenizers: Tokenizers
     corpora: tuple[Corpus, ...]
-    fingerprint: str  # Of all that training reads, so a new test set leaves it as it is.
+    fingerprint: str  # Of `TRAINED_ON`, so a further validation or test set leaves it as it is.
     pictures: PictureStore | None = None
 
     @property
@@ -126,6 +134,7 @@ def describe_corpus(
     splits: dict[str, dict[str, Any]],
     weight: float = 1.0,
     name: str = "",
+    split_names: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """An entry for `write_manifest`, from each split's stream descriptions by name."""
     return {
@@ -134,6 +143,7 @@ def describe_corpus(
         "target_lang": target_lang,
         "weight": weight,
         "splits": {name: {"streams": streams} for name, streams in splits.items()},
+        "split_names": {key: name for key, name in (split_names or {}).items() if key in splits},
     }
 
 
@@ -172,11 +182,12 @@ def _write(folder: Path, **entries: Any) -> None:
 
 
 def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:
+    names, splits = description.get("split_names", {}), description["splits"]
     return Corpus(
         description["source_lang"],
         description["target_lang"],
         description["weight"],
-        {name: Split(folder, split) for name, split in description["splits"].items()},
+        {key: Split(folder, split, names.get(key, "")) for key, split in splits.items()},
         description.get("name", ""),
     )
 
@@ -184,7 +195,7 @@ def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:
 def _fingerprint(manifest: dict[str, Any]) -> str:
     corpora = [
         {key: corpus[key] for key in ("source_lang", "target_lang", "weight")}
-        | {"splits": [corpus["splits"].get(name) for name in ("train", "valid")]}
+        | {"splits": [corpus["splits"].get(name) for name in TRAINED_ON]}
         for corpus in manifest["corpora"]
     ]
     if pictures := manifest.get("pictures"):

@@ -41,15 +41,26 @@ class Finder(NamedTuple):
         return found
 
     def evaluation(
-        self, languages: Languages, read: Callable[[ParallelText], Iterator[Pair]] = iter
-    ) -> dict[str, list[Pair]]:
-        prefixes = {"valid": self.config.validpref, "test": self.config.testpref}
-        splits = {}
+        self, prefixes: dict[str, str], read: Callable[[ParallelText], Iterator[Pair]]
+    ) -> dict[Languages, dict[str, list[Pair]]]:
+        """Each pair's splits, by name. Only `valid` and `test` must have text for every pair."""
+        splits: dict[Languages, dict[str, list[Pair]]] = {
+            languages: {} for languages in self.config.language_pairs
+        }
         for name, prefix in prefixes.items():
-            if prefix:
-                splits[name] = list(read(text := self._find(prefix, languages)))
-                if not splits[name]:
+            missing: list[str] = []
+            for languages, own in splits.items():
+                try:
+                    own[name] = list(read(text := self._find(prefix, languages)))
+                except Missing:
+                    if name in ("valid", "test") or len(missing) + 1 == len(splits):
+                        raise
+                    missing.append("-".join(languages))
+                    continue
+                if not own[name]:
                     raise NmtkitError(f"There are no lines in {text}. Give other files, or none.")
+            if missing:
+                logger.info(f"{prefix} has no text for {', '.join(missing)}.")
         return splits
 
     def _find(self, prefix: str, languages: Languages) -> ParallelText:

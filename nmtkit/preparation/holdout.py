@@ -54,8 +54,6 @@ def report_holdout(count: int) -> None:
 
 
 def _holdout_size(total: int, config: CorpusConfig) -> int:
-    if config.validpref:
-        return 0
     # What one language pair holds out is lost to the others too, so they share the default.
     default = math.ceil(min(total // 20, MAX_HOLDOUT) / len(config.language_pairs))
     return default if config.holdout is None else config.holdout

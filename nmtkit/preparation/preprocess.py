@@ -4,14 +4,14 @@ import logging
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from nmtkit.config.pictures import PictureConfig
 from nmtkit.config.preparation import CorpusConfig, Languages, TrainingText, VocabularyConfig
 from nmtkit.data.batches import training_shares
-from nmtkit.data.manifest import DataFolder, describe_corpus, write_manifest
+from nmtkit.data.manifest import TRAINED_ON, DataFolder, describe_corpus, write_manifest
 from nmtkit.errors import NmtkitError
 from nmtkit.plural import counted
 from nmtkit.preparation.corpora import Finder, Training
@@ -36,6 +36,8 @@ Splits = dict[str, SplitWriter]  # Of one corpus, by name.
 @dataclass(frozen=True, kw_only=True)
 class Preprocessor:
     texts: list[TrainingText]  # Validation pairs are held out from the first.
+    valid: list[str]  # Prefixes.
+    test: list[str]
     corpus: CorpusConfig
     vocabulary: VocabularyConfig
     bpe: Tokenizer | Tokenizers | None
@@ -56,9 +58,7 @@ class Preprocessor:
         )
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
             texts = [copy(each.text, Path(tempfile.mkdtemp(dir=scratch))) for each in trains]
-            evaluation = {
-                pair: finder.evaluation(pair, read) for pair in self.corpus.language_pairs
-            }
+            evaluation = finder.evaluation(self._prefixes, read)
             totals, tokenizers, selections = self._survey(texts, trains, maker)
             encoders = self._encoders(tokenizers, selections)
             written: list[Splits] = []
@@ -76,10 +76,20 @@ class Preprocessor:
             report = _report(DataFolder.open(folder), trains, written)
         return {"destdir": str(destination)} | report
 
+    @property
+    def _prefixes(self) -> dict[str, str]:
+        """By the names that fairseq gives the splits: valid, valid1, ..., test, test1, ..."""
+        return {
+            f"{kind}{number or ''}": prefix
+            for kind, prefixes in (("valid", self.valid), ("test", self.test))
+            for number, prefix in enumerate(prefixes)
+        }
+
     def _describe(self, train: Training, splits: Splits) -> dict[str, Any]:
         streams = {name: writer.streams for name, writer in splits.items()}
         name = Path(train.prefix).name if self.texts[1:] else ""
-        return describe_corpus(*train.text.languages, streams, train.weight, name)
+        names = {split: Path(prefix).name for split, prefix in self._prefixes.items()}
+        return describe_corpus(*train.text.languages, streams, train.weight, name, names)
 
     def _survey(
         self, texts: list[ParallelText], trains: list[Training], maker: TokenizerMaker
@@ -98,7 +108,8 @@ class Preprocessor:
                 samples.append(firsts.setdefault(text.languages, own))
             totals.append(self._sample(text, str(train.text), samples))
         tokenizers = maker.fit(whole)
-        selections = {pair: Selection.of(firsts[pair], tokenizers, self.corpus) for pair in pairs}
+        config = replace(self.corpus, holdout=0) if self.valid else self.corpus
+        selections = {pair: Selection.of(firsts[pair], tokenizers, config) for pair in pairs}
         return totals, tokenizers, selections
 
     def _sample(self, pairs: Iterable[Pair], name: str, samples: list[Sample]) -> int:
@@ -120,7 +131,7 @@ class Preprocessor:
         self, tokenizers: Tokenizers, selections: dict[Languages, Selection]
     ) -> dict[Languages, PairEncoder]:
         held_out = [pair for selection in selections.values() for pair in selection.held_out]
-        if not self.corpus.validpref:
+        if not self.valid:
             report_holdout(len(held_out))
         # Another language pair may hold the same sentences, on either side.
         sides = 2 if len(selections) > 1 else 1
@@ -165,8 +176,8 @@ class Preprocessor:
 
 
 def _pictures_trained_on(written: list[Splits]) -> int:
-    """The test set's pictures are numbered last."""
-    writers = (writer for splits in written for name, writer in splits.items() if name != "test")
+    """Those of the other splits are numbered after them."""
+    writers = (splits[name] for splits in written for name in TRAINED_ON if name in splits)
     return max(writer.pictures_needed for writer in writers)
 
 

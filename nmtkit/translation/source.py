@@ -26,15 +26,17 @@ _WANTED = {
 
 def corpus_with(split: str, data: DataFolder, source: str | None, target: str | None) -> Corpus:
     """The corpus of a data folder that has this split for the languages given."""
+    names = dict.fromkeys(name for each in data.corpora for name in each.splits if name != "train")
+    if split not in names:
+        remedies = [f"Give --gen-subset {' or '.join(names)}."] if names else []
+        if split in ("valid", "test"):
+            remedies.append(f"To make one, give `nmtkit preprocess` --{split}pref.")
+        raise NmtkitError(" ".join([f"{data.path} has no {split} split to translate.", *remedies]))
     corpora = {each.languages: each for each in data.corpora if split in each.splits}
-    if not corpora:
-        raise NmtkitError(
-            f"{data.path} has no {split} split. Give `nmtkit preprocess` --{split}pref."
-        )
     fitting = [
         corpus
         for (own_source, own_target), corpus in corpora.items()
-        if len(corpora) == 1 or (source in (None, own_source) and target in (None, own_target))
+        if len(data.pairs) == 1 or (source in (None, own_source) and target in (None, own_target))
     ]
     if len(fitting) != 1:
         pairs = ", ".join(map("-".join, corpora))

@@ -222,3 +222,37 @@ def test_a_folder_that_cannot_be_touched_does_not_hide_the_mistake(preprocess, m
     Path("data-bin").mkdir()
     monkeypatch.setattr("os.utime", refuse)
     assert "No training pair is left" in preprocess("--max-length", 1, fails=True).stderr
+
+
+def test_each_validation_and_test_set_is_kept(preprocess, nmtkit, pairs, untrained_model):
+    sets = {"valid": pairs[:2], "valid1": pairs[2:5], "test": pairs[5:6], "test1": pairs[6:10]}
+    save("train", pairs[10:])
+    for name, rows in sets.items():
+        save(f"my-{name}", rows)
+    preprocess("--validpref=my-valid", "--destdir=one")
+    report = json.loads(preprocess(*(f"--{name.strip('1')}pref=my-{name}" for name in sets)).stdout)
+    assert {name: stored(name) for name in sets} == sets
+    assert list(report["splits"]) == ["train", *sets]
+    data = DataFolder.open(Path("data-bin"))
+    names = {key: split.name for key, split in data.corpora[0].validation_sets.items()}
+    assert names == {"valid": "my-valid", "valid1": "my-valid1"}
+    assert data.fingerprint == DataFolder.open(Path("one")).fingerprint
+
+    translate = "translate", "data-bin", "-m", untrained_model, "--format=jsonl", "--max-len-b=1"
+    lines = nmtkit(*translate, "--gen-subset=valid1").lines
+    assert [json.loads(line)["source"] for line in lines] == [pair[0] for pair in sets["valid1"]]
+    for absent in "valid2", "train":
+        said = nmtkit(*translate, "--gen-subset", absent, fails=True).stderr
+        assert "valid or valid1 or test or test1" in said
+
+
+def test_a_further_set_may_lack_a_language_pair_but_not_all(nmtkit, pairs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("train", pairs)
+    save("news", pairs[:3])
+    Path("train.fr").write_bytes(Path("train.de").read_bytes())
+    usual = "preprocess", "--pairs=en-de,en-fr", "--trainpref=train", "--validpref=train"
+    assert "news has no text for en-fr" in nmtkit(*usual, "--validpref=news").stderr
+    corpora = DataFolder.open(Path("data-bin")).corpora
+    assert [list(each.validation_sets) for each in corpora] == [["valid", "valid1"], ["valid"]]
+    assert "Cannot find nwes.en" in nmtkit(*usual, "--validpref=nwes", fails=True).stderr
