@@ -1,13 +1,33 @@
-"""Files and folders that appear under their final name only when whole."""
+"""Writing files safely: whole or not at all, one job at a time, with checksums, over no input."""
 
-import fcntl
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from zlib_ng import zlib_ng
+
 from nmtkit.errors import NmtkitError
+
+# What a file system answers when it lacks an operation, such as locks or permissions.
+_UNSUPPORTED = {
+    *(errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
+}
+LEASE_SECONDS = 15.0
+_BLOCK_BYTES = 1 << 18  # Stays in the CPU's cache between being read and being summed.
+
+# A model or data folder is known by one of these files, if it holds one of these texts.
+_DESCRIPTIONS = {
+    "config.json": (b'"nmtkit-checkpoint"', b'"model_type"'),
+    "manifest.json": (b'"nmtkit-data"',),
+}
+# The files of such a folder that its description need not name.
+_UNLISTED = (
+    *("*.safetensors", "*.index.json", "pytorch_model*.bin", "*.spm", "*.model", "*vocab.json"),
+    *("tokenizer*.json", "*_config.json", "training.json", "*SUMS"),
+)
 
 
 @contextmanager
@@ -20,7 +40,7 @@ def staged(path: Path) -> Iterator[Path]:
     if path.exists() and not (path.is_file() or path.is_dir()):
         yield path
         return
-    path = path.resolve()
+    path = real_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
@@ -28,7 +48,7 @@ def staged(path: Path) -> Iterator[Path]:
         for written in (partial, *partial.rglob("*")):
             _flush_to_disk(written)
         if path.is_file():
-            shutil.copymode(path, partial)
+            copy_permissions(path, partial)
         partial.replace(path)
     except OSError as error:
         # A failed write names no file, and the user never chose the temporary name.
@@ -43,26 +63,67 @@ def staged(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path, refusal: str) -> Iterator[None]:
-    """Claim a lock file. The system releases the claim however the process ends."""
-    with path.open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise NmtkitError(refusal) from None
+    """Claim a lock file, which stays afterwards. A holder that was killed blocks no one.
+
+    A file system without locks gets a lease, PATH.lease, which its holder keeps renewing. That of
+    a holder killed on another machine is taken over after LEASE_SECONDS.
+    """
+    import filelock
+
+    with path.open("a") as file, ExitStack() as stack:
+        claimed = None
+        with _if_supported():
+            claimed = filelock.lock_descriptor(file.fileno(), blocking=False)
+        if claimed is None:
+            lease = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
+            with suppress(filelock.Timeout):
+                stack.enter_context(lease.acquire(timeout=LEASE_SECONDS + 1))
+            claimed = lease.is_locked
+        if not claimed:
+            raise NmtkitError(refusal)
         yield
 
 
+def checksum(data: bytes | memoryview, previous: int = 0) -> int:
+    """The CRC-32 that `zlib.crc32` gives, several times faster. For an array, pass its `.data`."""
+    return zlib_ng.crc32(data, previous)
+
+
+def file_checksum(path: Path) -> int:
+    """The `checksum` of a file's bytes, in constant memory."""
+    total, block = 0, memoryview(bytearray(_BLOCK_BYTES))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(block):
+            total = checksum(block[:count], total)
+    return total
+
+
+def verify(path: Path, expected: int, remedy: str) -> None:
+    if file_checksum(path) != expected:
+        raise damaged(path, remedy)
+
+
+def damaged(path: Path, remedy: str) -> NmtkitError:
+    """`remedy` is a whole sentence."""
+    return NmtkitError(f"{path} is damaged: it has changed since nmtkit wrote it. {remedy}")
+
+
 def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    """No output may take the place of an input, or of another output."""
+    """No output may replace an input, another output, or a file of any model or data folder."""
     taken = {path.resolve() for path in inputs if path and path.is_file()}
     taken.add(Path("/dev/stdin").resolve())  # The file that the shell redirected, if any.
     for path in outputs:
         if path and path.is_dir():
             raise NmtkitError(f"{path} is a folder. Name a file to write.")
         if path and str(path) != "-" and is_plain_file_name(path):
-            if path.resolve() in taken:
+            if (real := real_path(path)) in taken:
                 raise NmtkitError(f"{path} is also an input or another output. Give it a new name.")
-            taken.add(path.resolve())
+            # Both, since the files of a model in Hugging Face's cache are links.
+            if _is_of_model_or_data(path) or _is_of_model_or_data(real):
+                raise NmtkitError(
+                    f"{path} is part of a model or a data folder. Give the output another name."
+                )
+            taken.add(real)
 
 
 def is_plain_file_name(path: Path) -> bool:
@@ -70,9 +131,47 @@ def is_plain_file_name(path: Path) -> bool:
     return path.is_file() or not path.exists()
 
 
+def real_path(path: Path) -> Path:
+    """With its links followed. A loop is an OSError, which `resolve` alone does not raise."""
+    with suppress(FileNotFoundError):
+        path.stat()
+    return path.resolve()
+
+
+def copy_permissions(source: Path, target: Path) -> None:
+    with _if_supported():
+        shutil.copymode(source, target)
+
+
+def _is_of_model_or_data(path: Path) -> bool:
+    """Other files may lie in such a folder, as earlier translations often do."""
+    if not path.is_file():
+        return False
+    for name, signs in _DESCRIPTIONS.items():
+        description = path.with_name(name)
+        text = description.read_bytes() if description.is_file() else b""
+        if any(sign in text for sign in signs):
+            listed = b'"%s"' % os.fsencode(path.name) in text and bool(path.suffix)
+            return listed or any(map(path.match, (name, *_UNLISTED)))
+    return False
+
+
 def _flush_to_disk(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    windows = os.name == "nt"  # It flushes only files, and those only if open for writing.
+    if windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with _if_supported():
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise

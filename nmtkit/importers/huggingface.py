@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from nmtkit.importers.t5 import import_t5
 
 log = logging.getLogger(__name__)
 
+_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 _IMPORTERS = {
     "marian": import_marian,
     "m2m_100": import_m2m100,
@@ -40,6 +42,12 @@ def import_folder(path: Path) -> Checkpoint:
         raise NmtkitError(
             f"{path} is not a whole translation model: it lacks {missing}."
         ) from error
+
+
+def is_hub_name(name: str) -> bool:
+    """A mistyped path inside a local folder is private, and must not be sent to the hub."""
+    match = _HUB_NAME.fullmatch(name)
+    return match is not None and not os.path.lexists(match[1])
 
 
 def import_from_hub(name: str) -> Path:

@@ -1,15 +1,12 @@
 """What `-m` means: a run folder, a checkpoint, a Hugging Face folder or a hub name."""
 
 import os
-import re
 from pathlib import Path
 
 from nmtkit.checkpoint import CONFIG_FILE, WEIGHTS_FILE, Checkpoint
 from nmtkit.errors import NmtkitError
-from nmtkit.importers.huggingface import import_folder, import_from_hub
+from nmtkit.importers.huggingface import import_folder, import_from_hub, is_hub_name
 from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, base_language, standard_code
-
-_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 
 
 def load_model(
@@ -34,12 +31,6 @@ def find_model(
         f"There is no model at {path}. Name a folder that `nmtkit train` wrote, "
         f"or a published model{_suggestion(source, target)}."
     )
-
-
-def is_hub_name(name: str) -> bool:
-    """A mistyped path inside a local folder is private, and must not be sent to the hub."""
-    match = _HUB_NAME.fullmatch(name)
-    return match is not None and not os.path.lexists(match[1])
 
 
 def _suggestion(source: str | None, target: str | None) -> str:

@@ -13,8 +13,7 @@ from PIL import Image
 from nmtkit.checkpoint import CONFIG_FILE, WEIGHTS_FILE
 from nmtkit.config.pictures import DEFAULT_NETWORK, NetworkRecord
 from nmtkit.errors import NmtkitError
-from nmtkit.importers.huggingface import download
-from nmtkit.importers.locate import is_hub_name
+from nmtkit.importers.huggingface import download, is_hub_name
 from nmtkit.kernels.interface import Floats
 
 MAX_CELLS = 1024
