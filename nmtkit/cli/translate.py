@@ -78,7 +78,7 @@ def translate(
     from nmtkit.translation.source import Source, corpus_with, picture_list
     from nmtkit.translation.translator import Translator
 
-    folder, texts = DataFolder.open(data) if data else None, {}
+    folder, texts = DataFolder.open(data, [gen_subset]) if data else None, {}
     if folder:
         corpus = corpus_with(gen_subset, folder, config.source_lang, config.target_lang)
         texts, encoding = corpus.splits[gen_subset].text_paths, "utf-8"

@@ -2,16 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from nmtkit.config.pictures import IMAGES
 from nmtkit.data.pictures import PictureStore
-from nmtkit.data.shards import Numbers, Shard
+from nmtkit.data.shards import REMEDY, Numbers, Shard
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import checksum, damaged, file_checksum, staged, verify
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
 
@@ -92,25 +92,25 @@ class DataFolder:
         return bool(self.pictures) and self.corpora[0].source_lang == IMAGES
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def open(cls, path: Path, splits: Collection[str] | None = None) -> Self:
+        """Verifies the files' checksums. A reader of a few `splits` need not wait for the rest."""
         try:
             if not (manifest := _read_manifest(path)):
                 state = "is not a data folder" if path.exists() else "does not exist"
                 raise NmtkitError(f"{path} {state}. Make a data folder with `nmtkit preprocess`.")
             if "unfinished" in manifest:
                 raise ValueError("it was being replaced")
-            return cls(
+            data = cls(
                 path,
                 Tokenizers.load(path, manifest["tokenizers"]),
                 tuple(_open_corpus(path, corpus) for corpus in manifest["corpora"]),
                 _fingerprint(manifest),
                 PictureStore(path, manifest["pictures"]) if manifest.get("pictures") else None,
             )
+            _verify(path, manifest, splits)
+            return data
         except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
-            raise NmtkitError(
-                f"{path} is not a whole data folder ({error}). "
-                "Copy it again, or run `nmtkit preprocess` again."
-            ) from error
+            raise NmtkitError(f"{path} is not a whole data folder ({error}). {REMEDY}") from error
 
 
 def write_manifest(
@@ -120,7 +120,9 @@ def write_manifest(
     pictures: dict[str, Any] | None = None,
 ) -> None:
     """Complete a folder that holds the streams of `corpora`."""
-    _write(folder, tokenizers=tokenizers.save(folder), corpora=corpora, pictures=pictures)
+    entries = {"tokenizers": tokenizers.save(folder), "corpora": corpora, "pictures": pictures}
+    names = sorted(_files(entries))
+    _write(folder, **entries, checksums={name: file_checksum(folder / name) for name in names})
 
 
 def mark_unfinished(folder: Path, files: set[str]) -> None:
@@ -153,30 +155,63 @@ def owned_files(folder: Path) -> set[str]:
         return set()
     if "unfinished" in manifest:
         return set(manifest["unfinished"])
+    return {MANIFEST_FILE, *_files(manifest)}
+
+
+def _files(
+    manifest: dict[str, Any], splits: Collection[str] | None = None
+) -> dict[str, int | None]:
+    """Each file that these splits need, and its checksum. Older folders have only a few."""
     owners = [*manifest["tokenizers"].values(), *filter(None, [manifest.get("pictures")])]
     for corpus in manifest["corpora"]:
-        for split in corpus["splits"].values():
-            owners += split["streams"].values()
-    return {MANIFEST_FILE, *(name for owner in owners for name in owner["files"].values())}
+        for name, split in corpus["splits"].items():
+            if splits is None or name in splits:
+                owners += split["streams"].values()
+    checksums = manifest.get("checksums", {})
+    return {
+        name: owner["crc32"] if kind in ("ids", "numbers") else checksums.get(name)
+        for owner in owners
+        for kind, name in owner["files"].items()
+    }
+
+
+def _verify(folder: Path, manifest: dict[str, Any], splits: Collection[str] | None) -> None:
+    for name, expected in _files(manifest, splits).items():
+        if expected is not None:
+            verify(folder / name, expected, REMEDY)
+
+
+def _checksum_of(manifest: dict[str, Any]) -> int:
+    entries = {key: value for key, value in manifest.items() if key != "crc32"}
+    return checksum(json.dumps(entries, sort_keys=True).encode())
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
+    path = folder / MANIFEST_FILE
+    remedy = "Copy the data folder again, or delete it and run `nmtkit preprocess` again."
     try:
-        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        manifest = json.loads(content := path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError as error:
+        if f'"{FORMAT}"'.encode() in content:
+            raise damaged(path, remedy) from error
         return None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         return None
-    if (version := manifest["format_version"]) > FORMAT_VERSION:
+    if (version := manifest.get("format_version", 0)) > FORMAT_VERSION:
         raise NmtkitError(
             f"{folder} has data format {version}, and this nmtkit reads up to {FORMAT_VERSION}. "
             "Upgrade nmtkit."
         )
+    if "crc32" in manifest and manifest["crc32"] != _checksum_of(manifest):
+        raise damaged(path, remedy)
     return manifest
 
 
 def _write(folder: Path, **entries: Any) -> None:
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **entries}
+    manifest["crc32"] = _checksum_of(manifest)
     with staged(folder / MANIFEST_FILE) as partial:
         partial.write_text(json.dumps(manifest, indent=2) + "\n")
 

@@ -1,8 +1,7 @@
 """Memory-mapped streams: sentences as ids and offsets, or one number for each sentence."""
 
-import os
+import threading
 import weakref
-import zlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmtkit.errors import NmtkitError
+from nmtkit.files import checksum
 
+REMEDY = "Copy the data folder again, or run `nmtkit preprocess` again."
 _OFFSET_TYPE = _NUMBER_TYPE = np.dtype("<i8")
 
 Integers = NDArray[np.integer]
@@ -114,7 +115,7 @@ class TokenStreamWriter:
         self._offsets.write((self._tokens + np.cumsum(lengths)).astype(_OFFSET_TYPE).data)
         self._sentences += len(lengths)
         self._tokens += len(ids)
-        self._checksum = zlib.crc32(stored, self._checksum)
+        self._checksum = checksum(stored, self._checksum)
 
     def description(self) -> dict[str, Any]:
         """The manifest's entry, from which `Shard` opens the files."""
@@ -153,7 +154,7 @@ class NumbersWriter:
         with self._path.open("ab") as file:
             file.write(stored)
         self._sentences += len(numbers)
-        self._checksum = zlib.crc32(stored, self._checksum)
+        self._checksum = checksum(stored, self._checksum)
 
     def description(self) -> dict[str, Any]:
         return {
@@ -166,18 +167,19 @@ class NumbersWriter:
 
 class ArrayFile:
     def __init__(self, path: Path, dtype: np.dtype, count: int) -> None:
-        self._dtype = dtype
-        self._file = path.open("rb", buffering=0)
+        self._dtype, self._reading = dtype, threading.Lock()
+        self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
         if (size := path.stat().st_size) != count * dtype.itemsize:
             raise NmtkitError(
-                f"{path} has {size:,} bytes and should have {count * dtype.itemsize:,}. "
-                "Copy the data folder again, or run `nmtkit preprocess` again."
+                f"{path} has {size:,} bytes and should have {count * dtype.itemsize:,}. {REMEDY}"
             )
         # A plain array is faster to index than np.memmap.
         self.mapped = np.asarray(np.memmap(self._file, dtype, "r"))
 
     def read(self, start: int, stop: int) -> Integers:
         size = self._dtype.itemsize
-        stored = os.pread(self._file.fileno(), int(stop - start) * size, int(start) * size)
+        with self._reading:
+            self._file.seek(int(start) * size)
+            stored = self._file.read(int(stop - start) * size)
         return np.frombuffer(stored, self._dtype)

@@ -1,32 +1,33 @@
 """Putting a new data folder in place without harming anything that is not part of the old one."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nmtkit.data.manifest import MANIFEST_FILE, mark_unfinished, owned_files
+from nmtkit.data.workspace import claimed, clear
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import real_path, staged
 
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder to fill. On success its files take the place of those in `folder`."""
     if not folder.exists():
-        with staged(folder) as partial:
-            partial.mkdir()
-            yield partial
+        beside = real_path(folder).with_name(f".partial-{folder.name}")
+        with _new_folder(beside, folder) as new, staged(folder) as partial:
+            yield new
+            new.replace(partial)
         return
     if not folder.is_dir():
         raise NmtkitError(f"{folder} is a file. Give --destdir a folder.")
     _refuse_to_overwrite(folder, {MANIFEST_FILE, "tokenizer.model"})  # Before the work is done.
     before = folder.stat()
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-            whole = Path(scratch, "data")
-            with replacing(whole) as partial:
+        with _new_folder(folder / ".partial-preprocess", folder) as new:
+            with staged(whole := new / "whole") as partial:
+                partial.mkdir()
                 yield partial
             _move_in(whole, folder)
     except BaseException:
@@ -34,6 +35,18 @@ def replacing(folder: Path) -> Iterator[Path]:
         with suppress(OSError):
             os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
         raise
+
+
+@contextmanager
+def _new_folder(workspace: Path, destination: Path) -> Iterator[Path]:
+    busy = f"Another nmtkit is writing {destination}. Give each job a --destdir of its own."
+    with claimed(workspace, busy):
+        clear(workspace)  # Of what a killed job left.
+        try:
+            (new := workspace / str(os.getpid())).mkdir()
+            yield new
+        finally:
+            clear(workspace)
 
 
 def _move_in(whole: Path, folder: Path) -> None:

@@ -11,7 +11,9 @@ from typing import NamedTuple, Self
 
 from nmtkit.config.preparation import Languages
 from nmtkit.errors import NmtkitError
+from nmtkit.preparation.workers import in_blocks
 from nmtkit.text.lines import (
+    changed,
     input_name,
     is_standard_stream,
     read_lines,
@@ -143,6 +145,23 @@ class ParallelText:
                 f"with its language, or name a file for each pair, as in train.en-de.tsv."
             )
         return _Layout(columns=self.columns)
+
+
+class Unchanging:
+    """Text that must be the same each time that it is read."""
+
+    def __init__(self, text: ParallelText) -> None:
+        self.text = text
+        self._digests: set[int] = set()
+
+    def __iter__(self) -> Iterator[Pair]:
+        digest = 0
+        for block in in_blocks(self.text):
+            digest = hash((digest, *block))
+            yield from block
+        self._digests.add(digest)
+        if len(self._digests) > 1:
+            raise changed(" or ".join(map(str, self.text.paths + self.text.side_files)))
 
 
 class _Layout(NamedTuple):

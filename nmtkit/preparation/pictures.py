@@ -113,6 +113,6 @@ class PictureCollector:
 
 
 def _store_of(folder: Path) -> PictureStore:
-    if not (store := DataFolder.open(folder).pictures):
+    if not (store := DataFolder.open(folder, splits=()).pictures):
         raise NmtkitError(f"{folder} holds no pictures. Leave out --reuse-images.")
     return store

@@ -19,7 +19,7 @@ from nmtkit.preparation.destination import replacing
 from nmtkit.preparation.encoding import Block, PairEncoder, SplitWriter
 from nmtkit.preparation.filtering import LengthFilter, Verdict
 from nmtkit.preparation.holdout import Selection, report_holdout
-from nmtkit.preparation.parallel_text import Pair, ParallelText
+from nmtkit.preparation.parallel_text import Pair, ParallelText, Unchanging
 from nmtkit.preparation.pictures import PictureCollector
 from nmtkit.preparation.sampling import Sample
 from nmtkit.preparation.tokenizing import TokenizerMaker
@@ -57,13 +57,14 @@ class Preprocessor:
             (pictures.numbered, pictures.rows) if pictures else (ParallelText.rereadable, iter)
         )
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
-            texts = [copy(each.text, Path(tempfile.mkdtemp(dir=scratch))) for each in trains]
+            copies = (copy(each.text, Path(tempfile.mkdtemp(dir=scratch))) for each in trains)
+            texts = list(map(Unchanging, copies))
             evaluation = finder.evaluation(self._prefixes, read)
             totals, tokenizers, selections = self._survey(texts, trains, maker)
             encoders = self._encoders(tokenizers, selections)
             written: list[Splits] = []
             for number, (train, text, total) in enumerate(zip(trains, texts, totals, strict=True)):
-                pair, name = text.languages, f"train{number + 1}" if number else "train"
+                pair, name = train.text.languages, f"train{number + 1}" if number else "train"
                 splits = {"train": self._write(folder, name, pair, text, total, encoders[pair])}
                 _report_drops(splits["train"], selections[pair].filter, str(train.text))
                 if (given := evaluation.pop(pair, None)) is not None:
@@ -73,7 +74,7 @@ class Preprocessor:
                 written.append(splits)
             store = pictures.write(folder, _pictures_trained_on(written)) if pictures else None
             write_manifest(folder, tokenizers, list(map(self._describe, trains, written)), store)
-            report = _report(DataFolder.open(folder), trains, written)
+            report = _report(DataFolder.open(folder, splits=()), trains, written)
         return {"destdir": str(destination)} | report
 
     @property
@@ -92,21 +93,22 @@ class Preprocessor:
         return describe_corpus(*train.text.languages, streams, train.weight, name, names)
 
     def _survey(
-        self, texts: list[ParallelText], trains: list[Training], maker: TokenizerMaker
+        self, texts: list[Unchanging], trains: list[Training], maker: TokenizerMaker
     ) -> tuple[list[int], Tokenizers, dict[Languages, Selection]]:
         """Each text's length, tokenizers that suit them all, and each language pair's selection."""
         megabytes, pairs = self.vocabulary.sample_mb, self.corpus.language_pairs
         width = 3 if self.corpus.images else 2
         whole, totals, seen = Sample(megabytes, width), [], set()
         firsts: dict[Languages, Sample] = {}
-        for text, train in zip(texts, trains, strict=True):
+        for rows, train in zip(texts, trains, strict=True):
+            text = rows.text
             files = frozenset(text.paths), frozenset(text.languages)
             samples = [] if files in seen else [whole]  # A reversed pair has nothing new.
             seen.add(files)
             if text.languages not in firsts:
                 own = Sample(megabytes / len(pairs), width) if texts[1:] else samples.pop()
                 samples.append(firsts.setdefault(text.languages, own))
-            totals.append(self._sample(text, str(train.text), samples))
+            totals.append(self._sample(rows, str(train.text), samples))
         tokenizers = maker.fit(whole)
         config = replace(self.corpus, holdout=0) if self.valid else self.corpus
         selections = {pair: Selection.of(firsts[pair], tokenizers, config) for pair in pairs}

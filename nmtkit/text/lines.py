@@ -2,20 +2,22 @@
 
 import codecs
 import io
+import os
 import re
+import stat
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from xopen import xopen
 
 from nmtkit.config.runtime import MAX_LINE_BYTES
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import copy_permissions, staged
 
 _READ_BYTES = 1 << 18
 # NUL, and all that some other program would take for the end of a line.
@@ -34,6 +36,10 @@ def is_standard_stream(path: Path | None) -> bool:
 def input_name(path: Path | None) -> str:
     """What a message calls this input."""
     return "standard input" if is_standard_stream(path) else str(path)
+
+
+def changed(name: str) -> NmtkitError:
+    return NmtkitError(f"{name} changed while it was read. Run this again once it is whole.")
 
 
 def clean_text(text: str) -> str:
@@ -122,6 +128,8 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
         sys.stdout.flush()
         return
     with staged(path) as partial, xopen(partial, "wt", threads=0, newline="\n") as stream:
+        if path.is_file():
+            copy_permissions(path, partial)  # Before there is anything for others to read.
         yield stream
 
 
@@ -143,16 +151,27 @@ def _read_chunks(path: Path | None) -> Iterator[bytes]:
                 file = stack.enter_context(path.open("rb"))
             except OSError as error:
                 raise NmtkitError(f"Cannot read {path}: {error.strerror}.") from error
+        size = _size(file)
         try:
             stream = file if _NOT_BZIP2.match(file.peek()) else xopen(file, "rb", threads=0)
             stack.callback(stream.close)
             while chunk := stream.read1(_READ_BYTES):  # type: ignore[attr-defined]
+                if _size(file) != size:
+                    break
                 yield chunk
         except Exception as error:  # Each decompressor has an exception class of its own.
             raise NmtkitError(
                 f"{input_name(path)} is cut short or damaged ({error}). Copy or download it again."
             ) from error
+        if _size(file) != size:
+            raise changed(input_name(path))
     yield b""
+
+
+def _size(file: BinaryIO) -> int | None:
+    """A pipe has none."""
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

@@ -48,7 +48,7 @@ class Job:
         else:
             sizes = _joined(self._shard(survey)) if survey else None
             with self.progress(sum(sizes.values()) if sizes else None, 0) as advance:
-                self._write(self._translate(sizes, advance, {}), summary)
+                self._write(self._translate(survey, sizes, advance, {}), summary)
         if self.ranks.number == 0:
             log.info("%s", summary)
 
@@ -68,11 +68,8 @@ class Job:
                 journal.appending() as append,
                 self.progress(sum(own.values()), already) as advance,
             ):
-                for written in self._translate(own.keys() - done, advance, contexts):
+                for written in self._translate(survey, own.keys() - done, advance, contexts):
                     append(written)
-            if self.source.survey() != survey:
-                journal.remove()
-                raise NmtkitError(f"{self.source.path} changed while it was read. Run this again.")
             ranks.wait_for_all()
             if ranks.number == 0:
                 self._write(journal.read(sizes), summary)
@@ -86,6 +83,7 @@ class Job:
 
     def _translate(
         self,
+        survey: Survey | None,
         firsts: Container[int] | None,
         advance: Callable[[int], None],
         contexts: dict[int, Context],
@@ -94,13 +92,15 @@ class Job:
         formatter = Formatter(self.translator.config, self.source.layout)
         blocks = (
             block._replace(context=contexts.get(block.first))
-            for block in self.source.blocks()
+            for block in (self.source.surveyed_blocks(survey) if survey else self.source.blocks())
             if firsts is None or block.first in firsts
         )
         with closing(self.translator.translate_blocks(blocks)) as translated:
             for block, translations in translated:
                 yield formatter.write(block, translations)
                 advance(len(block.lines))
+        if survey:  # Or `make` would take the output for that of the new input.
+            self.source.refuse_changes(survey)
 
     def _write(self, blocks: Iterable[Written], summary: Summary) -> None:
         with ExitStack() as stack:
@@ -131,6 +131,8 @@ def _contexts(
 
 
 def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
+    if journal.has_damage:
+        log.info("Some of the unfinished run's work is damaged, and will be done again.")
     if lines_done:
         log.info("Going on after %s, which an earlier run finished.", counted(lines_done, "line"))
     elif journal.has_other_work():

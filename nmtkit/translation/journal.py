@@ -3,14 +3,13 @@
 import hashlib
 import json
 import os
-import shutil
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from nmtkit.files import locked
+from nmtkit.data import workspace
+from nmtkit.files import checksum, damaged, real_path
 from nmtkit.translation.formats import Written
 from nmtkit.translation.translator import Translator
 from nmtkit.version import VERSION
@@ -19,22 +18,23 @@ from nmtkit.version import VERSION
 class Journal:
     """OUTPUT.nmtkit-partial/FINGERPRINT/ holds a file of JSON lines for each process that ran.
 
-    Files are only appended to, so a kill costs at most a torn last line, which is passed over.
+    Files are only appended to, so a kill costs at most a torn last line. Each line begins with its
+    checksum, and one that is torn or damaged is passed over.
     """
 
     def __init__(self, output: Path, translator: Translator, source: object) -> None:
         """The repr of `source` must change with the input."""
-        self._output, self._root = output, Path(f"{output.resolve()}.nmtkit-partial")
-        facts = repr([VERSION, source, *_describe(translator)])
+        self._output, self._root = output, Path(f"{real_path(output)}.nmtkit-partial")
+        facts = repr([VERSION, Written._fields, source, *_describe(translator)])
         self._folder = self._root / hashlib.sha256(facts.encode()).hexdigest()[:16]
+        self.has_damage = False  # As far as `index` has seen.
 
     def claimed(self) -> AbstractContextManager[None]:
-        self._root.mkdir(parents=True, exist_ok=True)
         busy = f"Another nmtkit is writing {self._output}. Give each job an output of its own."
-        return locked(self._root / "lock", busy)
+        return workspace.claimed(self._root, busy)
 
     def has_other_work(self) -> bool:
-        return any(path.is_dir() and path != self._folder for path in self._root.iterdir())
+        return any(path != self._folder for path in workspace.subfolders(self._root))
 
     def index(self) -> dict[int, tuple[Path, int]]:
         """For the first line of each whole block, the file and offset that hold the block."""
@@ -45,16 +45,18 @@ class Journal:
                 for line in file:
                     if written := _parse(line):
                         places[written.first] = path, offset
+                    elif line.endswith(b"\n"):
+                        self.has_damage = True
                     offset += len(line)
         return places
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[Written], None]]:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(workspace.PRIVATE, parents=True, exist_ok=True)
         with (self._folder / f"{os.urandom(8).hex()}.jsonl").open("xb") as file:
 
             def append(written: Written) -> None:
-                file.write(json.dumps(written, ensure_ascii=False).encode() + b"\n")
+                file.write(_with_checksum(json.dumps(written, ensure_ascii=False).encode()))
                 file.flush()
 
             yield append
@@ -65,12 +67,17 @@ class Journal:
             paths = {path for path, _ in places.values()}
             files = {path: stack.enter_context(path.open("rb")) for path in paths}
             for first in firsts:
-                path, offset = places[first]
-                files[path].seek(offset)
-                yield Written(*json.loads(files[path].readline()))
+                written = None
+                if first in places:
+                    path, offset = places[first]
+                    files[path].seek(offset)
+                    written = _parse(files[path].readline())
+                if not written:
+                    raise damaged(self._root, "Run this again, to redo the damaged part.")
+                yield written
 
     def remove(self) -> None:
-        shutil.rmtree(self._root)
+        workspace.clear(self._root)
 
 
 def _describe(translator: Translator) -> Iterator[object]:
@@ -84,11 +91,13 @@ def _describe(translator: Translator) -> Iterator[object]:
         yield checkpoint.config, checkpoint.max_source_length, checkpoint.context
         yield checkpoint.directions, checkpoint.languages, checkpoint.tags
         yield [tokenizer.fingerprint for tokenizer in checkpoint.tokenizers]
-        yield {name: zlib.crc32(values.data) for name, values in sorted(checkpoint.weights.items())}
+        yield {name: checksum(values.data) for name, values in sorted(checkpoint.weights.items())}
+
+
+def _with_checksum(entry: bytes) -> bytes:
+    return b"%08x %s\n" % (checksum(entry), entry)
 
 
 def _parse(line: bytes) -> Written | None:
-    try:
-        return Written(*json.loads(line))
-    except (TypeError, ValueError):
-        return None
+    entry = line.partition(b" ")[2].removesuffix(b"\n")
+    return Written(*json.loads(entry)) if line == _with_checksum(entry) else None

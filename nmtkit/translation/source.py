@@ -1,8 +1,7 @@
 """The input of `translate`, as numbered blocks of lines."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ from nmtkit.checkpoint import Checkpoint
 from nmtkit.config.translation import FormatConfig
 from nmtkit.data.manifest import Corpus, DataFolder
 from nmtkit.errors import NmtkitError
+from nmtkit.files import checksum
 from nmtkit.plural import counted
-from nmtkit.text.lines import input_name, is_standard_stream, read_blocks, read_lines
+from nmtkit.text.lines import changed, input_name, is_standard_stream, read_blocks, read_lines
 from nmtkit.text.tokenizer import normalize
 from nmtkit.translation.blocks import Block, in_blocks
 from nmtkit.translation.records import RecordReader
@@ -61,7 +61,7 @@ def picture_list(
 class Survey(NamedTuple):
     # The size of each block by its first line, in runs that need nothing from each other.
     runs: list[dict[int, int]]
-    checksum: int
+    checksums: list[int]  # Of each block.
 
 
 class Source(NamedTuple):
@@ -81,20 +81,33 @@ class Source(NamedTuple):
     def survey(self) -> Survey:
         """Read it all, so that a fault near the end shows before hours are spent."""
         runs: list[dict[int, int]] = []
-        checksum = 0
+        checksums = []
         for block in self.blocks():
             if not block.continues:
                 runs.append({})
             runs[-1][block.first] = len(block.lines)
-            parts = [record.with_text(record.text) for record in block.payload]
-            checksum = zlib.crc32("\n".join([*parts, *block.prefixes, ""]).encode(), checksum)
-            checksum = zlib.crc32(bytes(block.opens), checksum)
-            checksum = zlib.crc32(self.stamps(block) if self.stamps else b"", checksum)
-        return Survey(runs, checksum)
+            checksums.append(self._checksum(block))
+        return Survey(runs, checksums)
+
+    def surveyed_blocks(self, survey: Survey) -> Iterator[Block]:
+        """The blocks again, for as long as they are what the survey found."""
+        for block, expected in zip_longest(self.blocks(), survey.checksums):
+            if block is None or self._checksum(block) != expected:
+                raise changed(" or ".join(map(str, [self.path, *self.beside.values()])))
+            yield block
+
+    def refuse_changes(self, survey: Survey) -> None:
+        for _ in self.surveyed_blocks(survey):
+            pass
 
     def blocks(self) -> Iterator[Block]:
         """A file's blocks are full; a pipe's hold what has come. Their payload is the records."""
         return self.arranged(self._read())
+
+    def _checksum(self, block: Block) -> int:
+        lines = [record.with_text(record.text) for record in block.payload]
+        text = "\n".join([*lines, *block.prefixes, ""]).encode()
+        return checksum(text + bytes(block.opens) + (self.stamps(block) if self.stamps else b""))
 
     def _read(self) -> Iterator[Block]:
         if sum(map(is_standard_stream, [self.path, *self.beside.values()])) > 1:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from xopen import xopen
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.preparation import workers
+from nmtkit.preparation.destination import replacing
+from nmtkit.preparation.tokenizing import TokenizerMaker
 from nmtkit.text.lines import read_parallel
 
 
@@ -256,3 +259,35 @@ def test_a_further_set_may_lack_a_language_pair_but_not_all(nmtkit, pairs, tmp_p
     corpora = DataFolder.open(Path("data-bin")).corpora
     assert [list(each.validation_sets) for each in corpora] == [["valid", "valid1"], ["valid"]]
     assert "Cannot find nwes.en" in nmtkit(*usual, "--validpref=nwes", fails=True).stderr
+
+
+@pytest.mark.parametrize("change", [lambda rows: rows[:100], lambda rows: rows[::-1]])
+def test_text_that_changes_between_the_passes_is_an_error(preprocess, pairs, monkeypatch, change):
+    save("train", pairs)
+    fit = TokenizerMaker.fit
+
+    def change_and_fit(*arguments):
+        save("train", change(pairs))
+        return fit(*arguments)
+
+    monkeypatch.setattr(TokenizerMaker, "fit", change_and_fit)
+    assert "train.en or train.de changed while it was read" in preprocess(fails=True).stderr
+    assert set(contents(".")) == {"train.en", "train.de"}
+
+
+def test_a_second_job_on_one_folder_is_refused(preprocess, pairs):
+    save("train", pairs)
+    for _ in "new", "replaced":
+        with replacing(Path("data-bin")) as folder:
+            assert "Another nmtkit is writing data-bin" in preprocess(fails=True).stderr
+            preprocess("--destdir=other")
+            shutil.copytree("other", folder, dirs_exist_ok=True)
+        assert contents() == contents("other")
+
+
+def test_what_a_killed_job_left_is_removed(preprocess, pairs):
+    save("train", pairs)
+    for workspace in Path(".partial-data-bin"), Path("data-bin/.partial-preprocess"):
+        (workspace / "1234").mkdir(parents=True)
+        preprocess()
+        assert not workspace.exists()

@@ -152,3 +152,19 @@ def test_utf_16_without_a_mark_is_not_read_as_spaced_letters(tmp_path, encoding)
     with pytest.raises(NmtkitError, match=r"line 1: .*--encoding"):
         list(read_lines(path))
     assert list(read_lines(path, encoding)) == ["Hello", "there"]
+
+
+@pytest.mark.parametrize("lines", [0, 100_000, 300_000])
+def test_a_file_that_shrinks_or_grows_while_it_is_read_is_an_error(tmp_path, lines):
+    (path := tmp_path / "text").write_text("line\n" * 200_000)
+    blocks = read_blocks(path)
+    next(blocks)
+    path.write_text("line\n" * lines)
+    with pytest.raises(NmtkitError, match="text changed while it was read"):
+        next(blocks)
+
+
+def test_a_private_output_is_private_while_it_is_written(tmp_path):
+    (path := tmp_path / "out").touch(0o600)
+    with open_output(path):
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0o600, 0o600]

@@ -1,5 +1,7 @@
 """`translate -i FILE -o FILE`: killed, changed, sharded and spread over ranks."""
 
+import shutil
+import stat
 import subprocess
 import sys
 import time
@@ -9,6 +11,7 @@ import pytest
 from nmtkit.files import locked
 from nmtkit.translation import formats
 from nmtkit.translation.blocks import in_blocks
+from nmtkit.translation.source import Source
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 
@@ -61,6 +64,41 @@ def test_a_torn_block_is_done_again(nmtkit, stop_after_two_blocks, job, tmp_path
     assert out.read_text() == nmtkit(*job).stdout
 
 
+def test_a_damaged_block_is_done_again(nmtkit, stop_after_two_blocks, job, tmp_path):
+    stop_after_two_blocks(*job, "--beam=1", "-o", out := tmp_path / "out")
+    [journal] = tmp_path.glob("out.*/*/*.jsonl")
+    assert stat.S_IMODE(journal.parent.stat().st_mode) == 0o700
+    journal.write_bytes(journal.read_bytes().replace(b"en", b"eo", 1))
+    said = nmtkit(*job, "--beam=1", "-o", out).stderr
+    assert "is damaged" in said and "Going on after 256 lines" in said
+    assert out.read_text() == nmtkit(*job, "--beam=1").stdout
+
+
+@pytest.mark.parametrize("to_file", [False, True])
+@pytest.mark.parametrize(
+    ("moment", "change"),
+    [
+        ((Source, "survey"), lambda text: "".join(text.splitlines(keepends=True)[:512])),
+        ((Source, "survey"), str.swapcase),
+        ((formats.Formatter, "write"), lambda _: "Other text.\n"),
+    ],
+    ids=["shrinks", "same size", "while translating"],
+)
+def test_input_that_changes_is_an_error(nmtkit, job, tmp_path, to_file, moment, change):
+    original, changed = getattr(*moment), change((tmp_path / "in").read_text())
+
+    def then_change(*arguments):
+        result = original(*arguments)
+        (tmp_path / "in").write_text(changed)
+        return result
+
+    job += ["--beam=1", *["-o", tmp_path / "out"] * to_file]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(*moment, then_change)
+        assert "changed while it was read" in nmtkit(*job, fails=True).stderr
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize("change", ["input", "setting", "model", "glossary"])
 def test_a_change_is_noticed(nmtkit, stop_after_two_blocks, job, untrained_model, tmp_path, change):
     (terms := tmp_path / "terms").write_text("child\tKind\n")
@@ -83,6 +121,19 @@ def test_nothing_is_overwritten(nmtkit, job, tmp_path):
     (partial := tmp_path / "out.nmtkit-partial").mkdir()
     with locked(partial / "lock", ""):
         assert "Another nmtkit" in nmtkit(*job, "-o", tmp_path / "out", fails=True).stderr
+
+
+def test_no_file_of_a_model_or_data_folder_is_overwritten(
+    nmtkit, untrained_model, data_folder, tmp_path
+):
+    model = shutil.copytree(untrained_model, tmp_path / "model")
+    data = shutil.copytree(data_folder, tmp_path / "data")
+    translate = "translate", data, "-m", model, "--beam=1", "--max-len-b=1"
+    for path in [*model.iterdir(), *data.iterdir()]:
+        for command in (*translate, "-o"), (*translate, "--report"), ("train-bpe", "-", "-o"):
+            assert str(path) in nmtkit(*command, path, stdin="a b c\n", fails=True).stderr
+    for _ in "new", "replaced":
+        nmtkit(*translate, "-o", data / "hyp.de")
 
 
 def test_shards_join_to_the_whole(nmtkit, job, tmp_path):
