@@ -1,10 +1,10 @@
 """Writing files safely: whole or not at all, one job at a time, with checksums, over no input."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from errno import EINVAL, ENOLCK, ENOSYS, ENOTSUP, EOPNOTSUPP, EPERM
 from pathlib import Path
 
 from zlib_ng import zlib_ng
@@ -12,9 +12,7 @@ from zlib_ng import zlib_ng
 from nmtkit.errors import NmtkitError
 
 # What a file system answers when it lacks an operation, such as locks or permissions.
-_UNSUPPORTED = {
-    *(errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
-}
+_UNSUPPORTED = EINVAL, ENOLCK, ENOSYS, ENOTSUP, EOPNOTSUPP, EPERM
 LEASE_SECONDS = 15.0
 _BLOCK_BYTES = 1 << 18  # Stays in the CPU's cache between being read and being summed.
 
@@ -62,22 +60,24 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(path: Path, refusal: str) -> Iterator[None]:
+def locked(path: Path, refusal: str | None) -> Iterator[None]:
     """Claim a lock file, which stays afterwards. A holder that was killed blocks no one.
 
-    A file system without locks gets a lease, PATH.lease, which its holder keeps renewing. That of
-    a holder killed on another machine is taken over after LEASE_SECONDS.
+    With no `refusal`, wait for it. A file system without locks gets a lease, PATH.lease, which its
+    holder keeps renewing; that of one killed on another machine is taken over after LEASE_SECONDS.
     """
     import filelock
 
     with path.open("a") as file, ExitStack() as stack:
         claimed = None
         with _if_supported():
-            claimed = filelock.lock_descriptor(file.fileno(), blocking=False)
+            claimed = filelock.lock_descriptor(file.fileno(), blocking=refusal is None)
         if claimed is None:
             lease = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
             with suppress(filelock.Timeout):
-                stack.enter_context(lease.acquire(timeout=LEASE_SECONDS + 1))
+                stack.enter_context(
+                    lease.acquire(timeout=-1 if refusal is None else LEASE_SECONDS + 1)
+                )
             claimed = lease.is_locked
         if not claimed:
             raise NmtkitError(refusal)
@@ -136,6 +136,15 @@ def real_path(path: Path) -> Path:
     with suppress(FileNotFoundError):
         path.stat()
     return path.resolve()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("NMTKIT_CACHE"):
+        return Path(chosen)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nmtkit")
+    except RuntimeError as error:
+        raise NmtkitError("This user has no home. Set NMTKIT_CACHE to a folder.") from error
 
 
 def copy_permissions(source: Path, target: Path) -> None:

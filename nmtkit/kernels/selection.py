@@ -81,7 +81,14 @@ def choose_backend(models: Sequence[ModelConfig], device: str, precision: str) -
             return Backend(Int8Kernels, device, "int8", nullcontext)
         if precision == "int8":
             raise NmtkitError(f"--precision int8 needs {obstacle}. Use --precision fp32.")
+        if device == "cpu":
+            _announce_fp32(obstacle)
     return _torch_backend(device, precision, uses_triton(models, device))
+
+
+@cache  # Once, though training makes a translator at each validation.
+def _announce_fp32(obstacle: str) -> None:
+    notices.warning(f"Running the model in fp32, which is slower: int8 needs {obstacle}.")
 
 
 def uses_triton(models: Sequence[ModelConfig], device: str) -> bool:
