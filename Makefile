@@ -11,8 +11,8 @@ GPU_PYTHON := PYTHONPATH=$(CURDIR):$(KIT)/packages NMTKIT_DATA=$${NMTKIT_DATA:-$
 	$(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON))
 # What nmtkit needs there, beyond the packages that are usual beside torch.
 KIT_PYTHON ?= 3.12
-KIT_PACKAGES := babel backports-zstd click filelock isal langcodes py3langid rich sacremoses \
-	sentencex webencodings xopen zlib-ng
+KIT_PACKAGES := babel backports-zstd click cloudpickle filelock isal langcodes loky py3langid rich \
+	sacremoses sentencex webencodings xopen zlib-ng
 
 .PHONY: install demo test lint bench test-gpu bench-gpu gpu-kit
 

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from nmtkit.config.schema import Settings, option
 
 MAX_LINE_BYTES = 1_000_000
+MAX_THREADS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadConfig(Settings):
-    threads: int | None = option(None, help="CPU cores to use.  [default: all]", minimum=1)
+    threads: int | None = option(
+        None, help="CPU cores to use.  [default: all that it may]", minimum=1, maximum=MAX_THREADS
+    )
 
     @property
     def cores(self) -> int:
         if self.threads:
             return self.threads
-        # The affinity mask is what a job scheduler or `taskset` granted; macOS has none.
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        from loky import cpu_count  # Heeds a scheduler's affinity mask and a container's quota.
+
+        return cpu_count()
 
 
 @dataclass(frozen=True, kw_only=True)
