@@ -1,10 +1,9 @@
 """A model on disk: `config.json`, `model.safetensors` and the tokenizers."""
 
 import json
-import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from safetensors import SafetensorError
 
@@ -12,6 +11,7 @@ from nmtkit.config.families import FAMILIES, ModelConfig
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.pictures import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError
+from nmtkit.files import checksum, copy_permissions, damaged, file_checksum, verify
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model
 from nmtkit.models.storage import WeightType, read_weights, write_weights
@@ -22,6 +22,7 @@ from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 FORMAT_VERSION = 3
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+_REMEDY = "Copy the model again, or remove it if it is a conversion in nmtkit's cache."
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,12 @@ class Checkpoint:
             "start_id": self.start_id,
             "max_source_length": self.max_source_length,
         }
-        (folder / CONFIG_FILE).write_text(json.dumps(description, indent=2) + "\n")
         write_weights(self.weights, folder / WEIGHTS_FILE, weights)
+        checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
+        description["crc32"] = checksums | {CONFIG_FILE: _own_checksum(description, checksums)}
+        (folder / CONFIG_FILE).write_text(json.dumps(description, indent=2) + "\n")
         # safetensors makes its file private, whatever the umask.
-        shutil.copymode(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
+        copy_permissions(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -124,6 +127,7 @@ class Checkpoint:
                     f"{folder} has checkpoint format {version}, and this nmtkit reads up to "
                     f"{FORMAT_VERSION}. Upgrade nmtkit."
                 )
+            _verify(folder, description)
             return cls(
                 FAMILIES[description["family"]].from_mapping(description["model"]),
                 read_weights(folder / WEIGHTS_FILE, description.get("weights", "float32")),
@@ -140,3 +144,18 @@ class Checkpoint:
             raise NmtkitError(
                 f"{folder} is not a whole checkpoint ({error}). Copy it again or use another."
             ) from error
+
+
+def _verify(folder: Path, description: dict[str, Any]) -> None:
+    """Checkpoints of nmtkit 0.3.0 and earlier have no checksums."""
+    if checksums := dict(description.pop("crc32", {})):
+        if checksums.pop(CONFIG_FILE, None) != _own_checksum(description, checksums):
+            edited = "If you edited it, delete its key crc32."
+            raise damaged(folder / CONFIG_FILE, f"{_REMEDY} {edited}")
+        for name, expected in checksums.items():
+            verify(folder / name, expected, _REMEDY)
+
+
+def _own_checksum(description: dict[str, Any], checksums: dict[str, int]) -> int:
+    """Of the content, so that a change of line ends or of layout is no damage."""
+    return checksum(json.dumps([description, checksums], sort_keys=True).encode())

@@ -1,11 +1,13 @@
 """Weights in a safetensors file: as float32, or with their matrices rounded to int8."""
 
 import math
+import os
+import re
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
 from nmtkit.kernels.interface import Floats
@@ -22,7 +24,12 @@ def write_weights(weights: dict[str, Floats], path: Path, kind: WeightType) -> N
     for name, values in weights.items() if kind == "int8" else ():
         if values.ndim >= 2 and values.size >= _SMALLEST_ROUNDED:
             stored[name], stored[name + _ROWS], stored[name + _COLUMNS] = _rounded(values)
-    save_file(stored, path)
+    try:
+        save_file(stored, path)
+    except SafetensorError as error:  # It keeps the system's error, such as a full disk, as text.
+        if code := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from error
+        raise
 
 
 def read_weights(path: Path, kind: WeightType) -> dict[str, Floats]:
