@@ -1,8 +1,12 @@
-"""The one exception that nmtkit raises on purpose."""
+"""The one kind of exception that nmtkit raises on purpose."""
 
 
 class NmtkitError(Exception):
     """A mistake that the user can mend. The message names the place and the remedy."""
+
+
+class DownloadError(NmtkitError):
+    """The hub could not be reached, or did not give the files."""
 
 
 def scores_not_finite() -> NmtkitError:

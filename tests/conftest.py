@@ -245,11 +245,11 @@ def any_checkpoint(request, make_checkpoint):
 @pytest.fixture(scope="session")
 def t5_small():
     """The name of the published model, once it is in the cache."""
-    from nmtkit.errors import NmtkitError
+    from nmtkit.errors import DownloadError
     from nmtkit.importers.locate import load_model
 
     try:
         load_model(name := "google-t5/t5-small")
-    except NmtkitError as error:
+    except DownloadError as error:
         pytest.skip(str(error))
     return name

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from nmtkit import Translator
+from nmtkit.errors import DownloadError
 
 TRANSLATIONS = {
     ("0.1.0", "run"): {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dlllllllllü": -23.2601},
@@ -25,13 +26,17 @@ TRANSLATIONS = {
 }
 
 
+def unreachable(*_):
+    raise DownloadError("There is no network.")
+
+
 @pytest.fixture(autouse=True)
 def unpacked(release, tmp_path, monkeypatch):
     with tarfile.open(Path(__file__).with_name(f"release-{release}.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NMTKIT_CACHE", "cache")
-    monkeypatch.delattr("nmtkit.importers.huggingface.download")
+    monkeypatch.setattr("nmtkit.importers.huggingface.download", unreachable)
 
 
 @pytest.mark.parametrize(("release", "model"), TRANSLATIONS)

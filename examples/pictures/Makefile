@@ -1,4 +1,4 @@
-# Pictures as the source, from download to score. It needs `pip install 'nmtkit[images]'`.
+# Pictures as the source, from download to score. It needs nmtkit's `images` extra.
 # The photos are for non-commercial research, and may not be redistributed.
 #
 #   make              both of the following

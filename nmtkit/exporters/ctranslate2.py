@@ -15,6 +15,7 @@ from nmtkit.models.positions import sinusoids
 from nmtkit.text.tokenizer import Tokenizer
 
 USAGE_FILE = "nmtkit.json"
+_NEVER = -10_000  # A logit that no softmax gives any probability, and that float16 holds.
 
 
 def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str | None) -> None:
@@ -32,7 +33,7 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
     try:
         from ctranslate2 import specs
     except ImportError as error:
-        raise NmtkitError("Exporting needs ctranslate2: install the `export` extra.") from error
+        raise NmtkitError("Exporting needs ctranslate2. Run `pip install ctranslate2`.") from error
 
     activations = specs.Activation
     spec = specs.TransformerSpec.from_config(
@@ -52,6 +53,10 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
     _Filler(config, checkpoint.weights).fill(spec)
     source, target = checkpoint.tokenizers
     pieces = _vocabulary(target, checkpoint.tags, config.target_vocab_size)
+    if config.output_bias and pieces[checkpoint.start_id] == "<pad>":
+        # Marian starts from this token, but was never trained not to write it.
+        spec.decoder.projection.bias = spec.decoder.projection.bias.copy()
+        spec.decoder.projection.bias[checkpoint.start_id] = _NEVER
     spec.register_source_vocabulary(_vocabulary(source, checkpoint.tags, config.source_vocab_size))
     spec.register_target_vocabulary(pieces)
     first = checkpoint.start_id if config.lead_in_id is None else config.lead_in_id

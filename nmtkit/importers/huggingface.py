@@ -3,12 +3,15 @@
 import logging
 import os
 import re
+import shutil
 from collections.abc import Callable
+from errno import EACCES, EDQUOT, ENOSPC, EROFS
 from pathlib import Path
+from urllib.parse import quote
 
 from nmtkit.checkpoint import CONFIG_FILE, Checkpoint
-from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.errors import DownloadError, NmtkitError
+from nmtkit.files import cache_folder, locked, staged
 from nmtkit.importers.folder import INDEX_SUFFIX, WEIGHT_FILES, ModelFolder
 from nmtkit.importers.m2m100 import import_m2m100
 from nmtkit.importers.marian import import_marian
@@ -16,7 +19,10 @@ from nmtkit.importers.t5 import import_t5
 
 log = logging.getLogger(__name__)
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
+# Raise it whenever an importer would write another checkpoint, so that caches are converted anew.
+IMPORTER_VERSION = 2
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?")
 _IMPORTERS = {
     "marian": import_marian,
     "m2m_100": import_m2m100,
@@ -52,23 +58,41 @@ def is_hub_name(name: str) -> bool:
 
 def import_from_hub(name: str) -> Path:
     """The model as a checkpoint in the cache. Only its first use needs the network."""
-    converted = _cache_folder() / "models" / name.replace("/", "--")
-    if not converted.exists():
-        log.info("Downloading %s and converting it into %s", name, converted)
-        checkpoint = import_folder(_download_model(name))
-        try:
-            with staged(converted) as partial:
-                checkpoint.save(partial)
-        except OSError:
-            if not converted.exists():  # Otherwise another job was quicker.
-                raise
+    converted, *earlier = (_cached(name, version) for version in range(IMPORTER_VERSION, 0, -1))
+    if converted.exists():
+        return converted
+    try:
+        _convert(name, converted)
+    except (DownloadError, OSError) as error:
+        for folder in filter(Path.exists, earlier):
+            log.warning("%s\nUsing %s, which an earlier nmtkit converted.", error, folder)
+            return folder
+        if isinstance(error, DownloadError):
+            raise
+        raise NmtkitError(
+            f"{name} could not be converted into {converted} ({error.strerror or error}). "
+            "Set NMTKIT_CACHE to a writable folder with room."
+        ) from error
     return converted
 
 
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("NMTKIT_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nmtkit")
+def _cached(name: str, version: int) -> Path:
+    entry = quote(name.replace("/", "--"), safe="@")
+    return cache_folder() / "models" / (entry if version == 1 else f"v{version}/{entry}")
+
+
+def _convert(name: str, converted: Path) -> None:
+    log.info("Downloading %s and converting it into %s", name, converted)
+    converted.parent.mkdir(parents=True, exist_ok=True)
+    downloaded = _download_model(name)
+    # One job converts at a time, so whatever is half written was left by a killed one.
+    models = converted.parent.parent
+    with locked(models / ".lock", refusal=None):
+        for leftover in [*models.glob(".partial-*"), *models.glob("v*/.partial-*")]:
+            shutil.rmtree(leftover, ignore_errors=True)
+        if not converted.exists():  # Another job may have been quicker.
+            with staged(converted) as partial:
+                import_folder(downloaded).save(partial)
 
 
 def _download_model(name: str) -> Path:
@@ -81,16 +105,40 @@ def _download_model(name: str) -> Path:
     return path
 
 
-def download(name: str, files: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
+def split_revision(name: str) -> tuple[str, str | None]:
+    """NAME@REVISION names a branch, a tag or a commit."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
 
+
+def download(name: str, files: list[str]) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    repository, revision = split_revision(name)
     try:
-        return Path(snapshot_download(name, allow_patterns=files))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=files))
+    except errors.GatedRepoError as error:
+        raise DownloadError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
+            "then log in with `hf auth login` or set HF_TOKEN."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise DownloadError(
+            f"{repository} has no revision {revision}. After @, give a branch, a tag or a commit."
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise DownloadError(
+            f"{name} is neither a folder here nor a public model on Hugging Face. Check the name, "
+            "or for a private model log in with `hf auth login`."
+        ) from error
     except Exception as error:  # The hub's errors and its HTTP client's share no base class.
         reason = str(error).strip().partition("\n")[0]
-        raise NmtkitError(
+        remedy = "Check the name and the network."
+        if isinstance(error, OSError) and error.errno in (EACCES, EDQUOT, ENOSPC, EROFS):
+            remedy = "Set HF_HOME to a writable folder with room."
+        raise DownloadError(
             f"{name} is neither a folder here nor a model that could be downloaded from "
-            f"Hugging Face ({reason}). Check the name and the network."
+            f"Hugging Face ({reason}). {remedy}"
         ) from error
 
 

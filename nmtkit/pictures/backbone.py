@@ -13,7 +13,7 @@ from PIL import Image
 from nmtkit.checkpoint import CONFIG_FILE, WEIGHTS_FILE
 from nmtkit.config.pictures import DEFAULT_NETWORK, NetworkRecord
 from nmtkit.errors import NmtkitError
-from nmtkit.importers.huggingface import download, is_hub_name
+from nmtkit.importers.huggingface import download, is_hub_name, split_revision
 from nmtkit.kernels.interface import Floats
 
 MAX_CELLS = 1024
@@ -79,7 +79,8 @@ def _transformers() -> Any:
         import transformers
     except ImportError:
         raise NmtkitError(
-            "Reading pictures needs transformers. Run `pip install 'nmtkit[images]'`."
+            "Reading pictures needs transformers. "
+            "In nmtkit's checkout, run `pip install '.[images]'`."
         ) from None
     # It would report the head that is left out on purpose.
     transformers.logging.set_verbosity_error()
@@ -92,7 +93,8 @@ def _find(name: str) -> Path:
     if Path(name).is_dir():
         folder = Path(name)
     elif is_hub_name(name):
-        cached = [try_to_load_from_cache(name, file) for file in _FILES]
+        repository, revision = split_revision(name)
+        cached = [try_to_load_from_cache(repository, file, revision=revision) for file in _FILES]
         whole = all(isinstance(path, str) for path in cached)
         folder = Path(str(cached[0])).parent if whole else download(name, _FILES)
     else:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit import NmtkitError
 from nmtkit.checkpoint import Checkpoint
+from nmtkit.errors import DownloadError
 from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.importers.locate import load_model
 from nmtkit.kernels.cpu.layers import Int8Kernels
@@ -30,10 +30,12 @@ def their_ids(published, source, target):
     return encoded.input_ids, encoded.labels
 
 
-def their_log_probs(published, source, target):
+def their_log_probs(published, source, target, banned=()):
     """Of the target's tokens, without the tag that is forced."""
     ids, labels = (torch.tensor([side]) for side in their_ids(published, source, target))
-    log_probs = published.model(ids, labels=labels).logits[0].detach().log_softmax(1)
+    logits = published.model(ids, labels=labels).logits[0].detach()
+    logits[:, list(banned)] = -torch.inf
+    log_probs = logits.log_softmax(1)
     return log_probs.gather(1, labels.T)[bool(published.tag) :, 0].numpy()
 
 
@@ -130,7 +132,9 @@ def test_ctranslate2_gives_their_scores_after_export(published, pairs, nmtkit, t
         [around["target_prefix"] + target],
     )
     found = scored.log_probs[len(around["target_prefix"]) :]
-    np.testing.assert_allclose(found, their_log_probs(published, *pairs[0]), atol=5e-3)
+    settings = published.model.config
+    padding = [settings.decoder_start_token_id] * (settings.model_type == "marian")
+    np.testing.assert_allclose(found, their_log_probs(published, *pairs[0], padding), atol=5e-3)
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
@@ -139,7 +143,7 @@ def test_a_real_t5_has_the_logits_and_tokens_of_transformers(name):
 
     try:
         model = load_model(name)
-    except NmtkitError as error:
+    except DownloadError as error:
         pytest.skip(str(error))
     assert_same_logits(transformers.AutoModelForSeq2SeqLM.from_pretrained(name).eval(), model)
     text = "translate English to German: Don't pay $3.50, Zoë!"

@@ -3,15 +3,19 @@
 import fnmatch
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import ctranslate2
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from nmtkit import NmtkitError
+from nmtkit.errors import DownloadError
 from nmtkit.importers import huggingface
-from nmtkit.importers.locate import load_model
+from nmtkit.importers.locate import find_model, load_model
 
 
 @pytest.fixture
@@ -163,6 +167,77 @@ def test_a_hub_model_is_fetched_once_in_one_form(opus, folder, hub, ways, monkey
     assert any(hub.glob("*.bin")) == ("shards" not in ways)
     monkeypatch.delattr(huggingface, "download")
     assert load_model("someone/opus").config == first.config
+
+
+def test_a_newer_importer_converts_again_and_clears_what_was_left(opus, folder, hub, monkeypatch):
+    save_as(torch.float16)(opus.model, folder)
+    first = find_model("someone/opus")
+    (killed := first.with_name(".partial-1-someone--other")).mkdir()
+    (killed / "model.safetensors").touch()
+    monkeypatch.setattr(huggingface, "IMPORTER_VERSION", huggingface.IMPORTER_VERSION + 1)
+    with monkeypatch.context() as offline:
+        offline.setattr(huggingface, "download", unreachable)
+        assert find_model("someone/opus") == first
+    change_settings(activation_function="relu")(folder)
+    assert load_model("someone/opus").config.activation == "relu"
+    assert not killed.exists()
+
+
+def unreachable(*_):
+    raise DownloadError("There is no network.")
+
+
+def test_each_revision_is_a_model_of_its_own(opus, folder, tmp_path, monkeypatch):
+    def snapshot_download(repository, revision, allow_patterns):
+        assert repository == "someone/opus"
+        return {None: opus.folder, "refs/pr/1": folder}[revision]
+
+    save_as(torch.float16)(opus.model, folder)
+    change_settings(activation_function="relu")(folder)
+    monkeypatch.setenv("NMTKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    names = "someone/opus", "someone/opus@refs/pr/1", "someone/opus"
+    assert [load_model(name).config.activation for name in names] == ["swish", "relu", "swish"]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (401, "GatedRepo", "someone/model is gated. Accept its terms at"),
+        (404, "RevisionNotFound", "someone/model has no revision v2."),
+        (404, "RepoNotFound", "for a private model log in"),
+    ],
+)
+def test_the_hubs_refusals_get_their_remedies(nmtkit_process, tmp_path, status, code, message):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        places = {"HF_HOME": str(tmp_path), "NMTKIT_CACHE": str(tmp_path), "no_proxy": "127.0.0.1"}
+        env = places | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        said = nmtkit_process("info", "someone/model@v2", env=env, fails=True).stderr
+        server.shutdown()
+    assert message in said
+
+
+def test_a_cache_that_cannot_be_written_gets_a_remedy(opus, folder, hub, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(NmtkitError, match="Set NMTKIT_CACHE to a writable folder"):
+        load_model("someone/opus")
+
+
+def test_ctranslate2_never_writes_marians_padding(nmtkit, opus, folder, tmp_path):
+    weights = {name: values.clone() for name, values in opus.model.state_dict().items()}
+    weights["final_logits_bias"][0, opus.model.config.decoder_start_token_id] = 20
+    save_file(weights, folder / "model.safetensors")
+    nmtkit("export", "-m", folder, "-o", tmp_path / "ct2", "--format=ctranslate2")
+    translator = ctranslate2.Translator(str(tmp_path / "ct2"))
+    [result] = translator.translate_batch([["▁The", "</s>"]], max_decoding_length=5)
+    assert result.hypotheses[0] and "<pad>" not in result.hypotheses[0]
 
 
 def test_nothing_more_is_fetched_of_another_architecture(folder, hub):

@@ -51,7 +51,7 @@ def test_pictures_stay_with_their_lines_when_pairs_are_dropped(run, album, capti
 def test_features_are_reused_without_the_network(run, album, caption_data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "transformers", None)
-        assert "nmtkit[images]" in run(album / "test", fails=True).stderr
+        assert ".[images]" in run(album / "test", fails=True).stderr
         run(album / "test", "--holdout=0", source=("--reuse-images", caption_data))
     assert (grids_of(tmp_path / "data") == grids_of(caption_data, "test")).all()
 
