@@ -1,6 +1,7 @@
 """`nmtkit align-viz`."""
 
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,7 +81,7 @@ def align_viz(
         with open_output(output if only_scores else None) as stream:
             print(json.dumps(score.summary()), file=stream)
     if to_file:
-        click.echo(f"Wrote {output}.", err=True)
+        logging.getLogger(__name__).info(f"Wrote {output}.")
     if gold and not as_json:
         # Where stdout has links or a page, it stays fit for the next program.
         click.echo(f"All lines: {score}", err=kind != "terminal" and not to_file)

@@ -4,10 +4,13 @@ import importlib
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from nmtkit.cli.repeats import refuse_repeated_inputs
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.memory import is_out_of_memory
 from nmtkit.version import VERSION
@@ -35,28 +38,57 @@ class Toolkit(click.Group):
         name = cmd_name.replace("-", "_")
         return getattr(importlib.import_module(f"nmtkit.cli.{name}"), name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command:
+            refuse_repeated_inputs(command, words)
+        return name, command, words
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except NmtkitError as error:
-            raise click.ClickException(str(error)) from error
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects.
-        except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{place}{error.strerror or error}") from error
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
+            with _as_messages():
+                return super().invoke(ctx)
+        except click.ClickException as error:
+            if (message := _harmless(error.format_message())) == error.format_message():
                 raise
-            advice = "Free some, or choose a smaller model or another --device."
-            raise click.ClickException(f"Out of memory. {advice}") from error
+            shown = (
+                click.UsageError if isinstance(error, click.UsageError) else click.ClickException
+            )
+            raise shown(message) from error
+
+
+@contextmanager
+def _as_messages() -> Iterator[None]:
+    try:
+        yield
+    except NmtkitError as error:
+        raise click.ClickException(str(error)) from error
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(f"{place}{error.strerror or error}") from error
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = "Free some, or choose a smaller model or another --device."
+        raise click.ClickException(f"Out of memory. {advice}") from error
+
+
+def _harmless(message: str) -> str:
+    """Messages quote file names and text, whose escape codes would drive the terminal."""
+    from nmtkit.reports.harmless import harmless_message
+
+    return harmless_message(message)
 
 
 class NoticeHandler(logging.Handler):
     """Writes to whatever stderr is at the time, so that a live display can redirect it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        print(_harmless(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @click.group(cls=Toolkit, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,11 +1,16 @@
 """How an option is declared, checked and read back from JSON or TOML."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
 
 from nmtkit.errors import NmtkitError
+
+# Bounds every number that declares no maximum, so that it is finite and fits the kernels' int32.
+LARGEST = 10**9
+_LARGER = {"seed": 2**63 - 1, "max_ratio": math.inf}
 
 
 def option(
@@ -45,14 +50,17 @@ class Option(NamedTuple):
     def check(self, value: Any) -> None:
         if value is None and self.optional:
             return
+        largest = _LARGER.get(self.name, LARGEST)
         if self.choices and value not in self.choices:
             wanted = "one of " + ", ".join(self.choices)
         elif not issubclass(type(value), int | float if self.kind is float else self.kind):
             wanted = f"of type {self.kind.__name__}"
-        elif self.minimum is not None and not value >= self.minimum:
-            wanted = f"at least {self.minimum}"
-        elif self.maximum is not None and not value <= self.maximum:
-            wanted = f"at most {self.maximum}"
+        elif self.kind not in (int, float):
+            return
+        elif not value >= (least := -largest if self.minimum is None else self.minimum):
+            wanted = f"at least {least:,}"
+        elif not value <= (most := largest if self.maximum is None else self.maximum):
+            wanted = f"at most {most:,}"
         else:
             return
         raise NmtkitError(f"{self.flag} must be {wanted}, not {value!r}.")

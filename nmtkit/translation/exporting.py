@@ -10,7 +10,7 @@ from nmtkit.config.export import ExportConfig
 from nmtkit.config.translation import ModelUse
 from nmtkit.errors import NmtkitError
 from nmtkit.exporters.ctranslate2 import export_ctranslate2
-from nmtkit.files import staged
+from nmtkit.files import real_path, staged
 from nmtkit.importers.locate import load_model
 from nmtkit.metrics.corpus import corpus_bleu
 from nmtkit.text.lines import input_name, read_parallel
@@ -68,7 +68,7 @@ def export_model(
     name: str, folder: Path, config: ExportConfig, check: Check | None
 ) -> dict[str, Any]:
     """Write `folder`, and return a report."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if real_path(folder).exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise NmtkitError(f"{folder} already exists. Remove it, or give -o a new name.")
     model = load_model(name, config.source_lang, config.target_lang)
     found = None
