@@ -34,19 +34,14 @@ class Score(NamedTuple):
     details: str
 
 
-def corpus_bleu(
-    hypotheses: Iterable[str],
-    references: Iterable[str],
-    language: str,
-    more_references: Sequence[Iterable[str]] = (),
-) -> float:
+def corpus_bleu(hypotheses: Iterable[str], references: Iterable[str], language: str) -> float:
     """What `nmtkit score -t LANGUAGE` gives, computed in the calling process."""
-    segments = list(zip(*map(composed, (hypotheses, references, *more_references)), strict=True))
+    segments = list(zip(composed(hypotheses), composed(references), strict=True))
     if not segments:
         raise NmtkitError("There is nothing to score: hypotheses and references are empty.")
     [spec] = select(["bleu"], ScoreConfig(target_lang=language), [pair[1] for pair in segments])
     [[statistics]] = count([spec], segments, systems=1, cores=1)
-    return summarize(spec, statistics, references=1 + len(more_references)).value
+    return summarize(spec, statistics, references=1).value
 
 
 def composed(lines: Iterable[str]) -> list[str]:

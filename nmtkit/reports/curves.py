@@ -1,5 +1,6 @@
 """The learning curves of a run, as a picture."""
 
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from nmtkit.files import staged
-from nmtkit.training.journal import Entry
+from nmtkit.training.journal import Entry, validation_sets
 
 TRAINING, VALIDATION, RATE = "#1f77b4", "#d95f02", "#777777"
+FURTHER_SETS = "#1b9e77", "#7570b3", "#e7298a", "#a6761d"
 
 
 def draw_curves(entries: list[Entry], path: Path) -> None:
@@ -19,10 +21,15 @@ def draw_curves(entries: list[Entry], path: Path) -> None:
     # Fixed margins: a layout engine would draw everything twice.
     figure.subplots_adjust(left=0.045, right=0.985, bottom=0.15, top=0.9, wspace=0.24)
     _plot(loss, entries, "loss", color=TRAINING, label="training")
-    _plot(loss, entries, "valid_loss", color=VALIDATION, marker="o", label="validation")
+    further = list(dict.fromkeys(name for each in entries for name in validation_sets(each)[1:]))
+    label = "valid" if further else "validation"
+    _plot(loss, entries, "valid_loss", color=VALIDATION, marker="o", label=label)
+    for name, color in zip(further, cycle(FURTHER_SETS)):
+        _plot(loss, entries, f"{name}_loss", color=color, marker="o", label=name)
+        _plot(bleu, entries, f"{name}_bleu", color=color, marker="o")
     loss.legend(frameon=False, loc="upper right")
     if scores := _plot(bleu, entries, "valid_bleu", color=VALIDATION, marker="o"):
-        caption = f"last {scores[-1]:.1f}, highest {max(scores):.1f}"
+        caption = "valid: " * bool(further) + f"last {scores[-1]:.1f}, highest {max(scores):.1f}"
         bleu.text(0.97, 0.05, caption, ha="right", transform=bleu.transAxes)
     _plot(rate, entries, "lr", color=RATE)
     titles = {loss: "Loss (nats a token)", bleu: "Validation BLEU (greedy)", rate: "Learning rate"}

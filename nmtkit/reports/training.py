@@ -14,8 +14,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nmtkit.reports.progress import clock
-from nmtkit.training.journal import Entry
-from nmtkit.training.supervisor import PAIR_BLEU, Display, Status
+from nmtkit.training.journal import Entry, validation_sets
+from nmtkit.training.supervisor import Display, Status
 
 LINE_SECONDS = 20
 BARS = "▁▂▃▄▅▆▇█"
@@ -28,16 +28,18 @@ def describe(entry: Entry) -> str:
         f"{clock(entry['seconds'])} | update {entry['update']:,} | epoch {entry['epoch']:.1f} | "
         f"loss {loss} | lr {entry['lr']:.1e} | {entry['tokens_per_second']:,.0f} tokens/s"
     )
-    if "valid_loss" in entry:
-        text += f" | valid loss {entry['valid_loss']:.3f} | valid BLEU {entry['valid_bleu']:.1f}"
-    return text + _by_pair(entry)
+    for name in validation_sets(entry):
+        text += f" | {name} loss {entry[f'{name}_loss']:.3f}"
+        text += f" | {name} BLEU {entry[f'{name}_bleu']:.1f}{_by_pair(entry, name)}"
+    return text
 
 
-def _by_pair(entry: Entry) -> str:
+def _by_pair(entry: Entry, name: str) -> str:
+    prefix = f"{name}_bleu_"
     scores = ", ".join(
-        f"{key.removeprefix(PAIR_BLEU)} {bleu:.1f}"
+        f"{key.removeprefix(prefix)} {bleu:.1f}"
         for key, bleu in entry.items()
-        if key.startswith(PAIR_BLEU)
+        if key.startswith(prefix)
     )
     return scores and f" ({scores})"
 
@@ -103,13 +105,21 @@ class LiveDisplay(PlainDisplay):
         if not self.rows:
             self.live.console.print(Text(self.HEADING, "dim"))
         self.rows += 1
-        record = max(each.get("valid_bleu", 0) for each in self.entries)
-        row = (
+        start = (
             f"{clock(entry['seconds']):>8}{entry['update']:>10,}{entry['epoch']:>8.1f}"
-            f"{entry['loss'] or math.nan:>8.3f}{entry['valid_loss']:>12.3f}"
+            f"{entry['loss'] or math.nan:>8.3f}"
         )
-        bleu = f"{entry['valid_bleu']:>12.1f}", "green" if entry["valid_bleu"] == record else ""
-        self.live.console.print(Text.assemble(row, bleu, (_by_pair(entry), "dim")))
+        for number, name in enumerate(
+            validation_sets(entry)
+        ):  # Further sets stand below the first.
+            loss, bleu = entry[f"{name}_loss"], entry[f"{name}_bleu"]
+            highest = max(each.get(f"{name}_bleu", 0) for each in self.entries)
+            row = Text.assemble(
+                f"{name.rjust(len(start)) if number else start}{loss:>12.3f}",
+                (f"{bleu:>12.1f}", "green" if bleu == highest else ""),
+                (_by_pair(entry, name), "dim"),
+            )
+            self.live.console.print(row)
 
     def _figures(self, entry: Entry) -> Table:
         table = Table.grid(

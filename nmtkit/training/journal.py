@@ -13,6 +13,11 @@ from nmtkit.training.updates import Outcome
 Entry = dict[str, Any]
 
 
+def validation_sets(entry: Entry) -> list[str]:
+    """The names of those that the entry has scores of: valid, valid1, ..."""
+    return [key.removesuffix("_loss") for key in entry if key.endswith("_loss")]
+
+
 def read_entries(path: Path) -> list[Entry]:
     """All whole lines: a kill can leave the last one unfinished, and a power cut, holes."""
     entries = []

@@ -16,6 +16,9 @@ LOSS_GAIN = 0.003
 BLEU_GAIN = 0.1
 # Greedy BLEU on a thousand lines wavers by about this share between equally good models.
 BLEU_NOISE = 0.02
+# The lowest loss so far outweighs a BLEU that is below the highest by the larger of these.
+BLEU_SLACK = 1.0
+BLEU_SLACK_SHARE = 0.05
 
 
 class Score(NamedTuple):
@@ -25,12 +28,14 @@ class Score(NamedTuple):
     loss: float
     bleu: float
 
-    def replaces(self, earlier: "Score | None", final: bool) -> bool:
-        """More training wins unless both measures are against it; at the end, clearly so."""
-        if earlier is None:
+    def replaces(self, best: "Score | None", peak: "Score", final: bool) -> bool:
+        """Judged against the run's `peak` too: by `best` alone, small steps down would add up."""
+        if best is None or (self.loss <= best.loss and self.bleu >= best.bleu):
             return True
-        doubt = BLEU_NOISE * earlier.bleu if final else 0
-        return self.loss <= earlier.loss or self.bleu > earlier.bleu - doubt
+        lowest, highest = min(best.loss, peak.loss), max(best.bleu, peak.bleu)
+        if self.loss <= lowest:
+            return self.bleu >= highest - max(BLEU_SLACK, BLEU_SLACK_SHARE * highest)
+        return self.bleu > highest - (BLEU_NOISE * highest if final else 0)
 
 
 @dataclass
@@ -60,7 +65,7 @@ class Progress:
         else:
             self.stale_validations += 1
         self.validated_at = score.update
-        if score.replaces(self.best, self.finished):
+        if score.replaces(self.best, peak, self.finished):
             self.best = score
 
     @classmethod

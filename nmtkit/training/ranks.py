@@ -17,6 +17,11 @@ from nmtkit.config.training import TrainingConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.selection import resolve_device
 
+notices = logging.getLogger(__name__)
+
+SHUTDOWN_VARIABLE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+_RANK_VARIABLES = "RANK", "MASTER_ADDR", "MASTER_PORT"
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -55,13 +60,15 @@ class Ranks:
 @contextmanager
 def joined(config: TrainingConfig) -> Iterator[Ranks]:
     """Meet the other ranks that torchrun's environment names, and share out the machine."""
-    device, count = resolve_device(config.device), int(os.environ.get("WORLD_SIZE", 1))
+    device, count = resolve_device(config.device), _rank_count()
     if count == 1:
         yield Ranks(0, 1, device, config.cores)
         return
     device, threads = config.share_of_machine(device)
     if device != "cpu":
         torch.cuda.set_device(device)
+    if not distributed.is_torchelastic_launched():
+        notices.info(f"WORLD_SIZE is {count}: waiting for the other ranks to start.")
     with _contact():
         distributed.init_process_group(
             "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl",
@@ -73,6 +80,26 @@ def joined(config: TrainingConfig) -> Iterator[Ranks]:
         yield Ranks(distributed.get_rank(), count, device, threads)
     finally:
         distributed.destroy_process_group()
+
+
+def shutdown_seconds() -> int | None:
+    """How long torchrun lets a rank go on after a signal. A rank cannot ask for more."""
+    launched = distributed.is_available() and distributed.is_torchelastic_launched()
+    return int(os.environ.get(SHUTDOWN_VARIABLE, 30)) if launched else None
+
+
+def _rank_count() -> int:
+    """A cluster may set WORLD_SIZE for every command, without a way to meet any other rank."""
+    size = os.environ.get("WORLD_SIZE", "")
+    if not size.isdecimal() or int(size) < 2:
+        return 1
+    if missing := [name for name in _RANK_VARIABLES if not os.environ.get(name)]:
+        notices.info(
+            f"WORLD_SIZE is {size}, but {missing[0]} is not set, so this process trains alone. "
+            "Start several ranks with torchrun."
+        )
+        return 1
+    return int(size)
 
 
 @contextmanager

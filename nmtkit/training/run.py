@@ -20,6 +20,7 @@ from nmtkit.training.ranks import Ranks, joined
 from nmtkit.training.resuming import resume
 from nmtkit.training.run_folder import RunFolder
 from nmtkit.training.schedule import Schedule
+from nmtkit.training.signals import Signals
 from nmtkit.training.supervisor import Display, Supervisor
 from nmtkit.training.task import Task
 from nmtkit.training.updates import Updater
@@ -83,10 +84,11 @@ class Run:
         alike = self.data.tokenizers.shared and len(self.data.pairs) == 1 and not self.data.captions
         if alike and not record.fine_tuned_from:
             schedule = replace(schedule, swapping_share=self.request.recipe.both_directions)
-        if self.ranks.leads:
-            notices.info(_introduction(updater))
-            supervisor = Supervisor(updater, schedule, record, display, started)
-        return run_updates(updater, schedule, record.progress, supervisor)
+        with Signals() as signals:
+            if self.ranks.leads:
+                notices.info(_introduction(updater))
+                supervisor = Supervisor(updater, schedule, record, display, started, signals)
+            return run_updates(updater, schedule, record.progress, supervisor, signals)
 
     def conclude(self, record: Record) -> None:
         path, best = self.folder.path, record.progress.best

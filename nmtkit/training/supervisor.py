@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,14 +12,15 @@ from nmtkit.checkpoint import Checkpoint
 from nmtkit.errors import NmtkitError
 from nmtkit.training.journal import Entry, Journal
 from nmtkit.training.progress import Record, Score
+from nmtkit.training.ranks import SHUTDOWN_VARIABLE, shutdown_seconds
 from nmtkit.training.run_folder import CURVES_FILE, METRICS_FILE, RunFolder
 from nmtkit.training.schedule import Schedule
+from nmtkit.training.signals import Signals
 from nmtkit.training.updates import Outcome, Updater, diverged
-from nmtkit.training.validation import Validation
+from nmtkit.training.validation import FIRST_SET, Interrupted, Validation
 
 notices = logging.getLogger(__name__)
 
-PAIR_BLEU = "valid_bleu_"  # In an entry, before each language pair.
 ENTRY_SECONDS = 10
 DRAWING_SECONDS = 600
 
@@ -47,19 +49,32 @@ class Display(Protocol):
 
 class Supervisor:
     def __init__(
-        self, updater: Updater, schedule: Schedule, record: Record, display: Display, started: float
+        self,
+        updater: Updater,
+        schedule: Schedule,
+        record: Record,
+        display: Display,
+        started: float,
+        signals: Signals,
     ) -> None:
         self.updater, self.schedule, self.display = updater, schedule, display
-        self.record, self.progress = record, record.progress
+        self.record, self.progress, self.signals = record, record.progress, signals
         self.config, self.folder = schedule.config, RunFolder(schedule.config.save_dir)
         self.origin = started - self.progress.seconds
-        self.validation = Validation.of(updater.task, updater.ranks)
+        # The last validation is always completed: no later one would choose the best.
+        self.validation = Validation.of(
+            updater.task,
+            updater.ranks,
+            lambda: bool(signals.received) and not self.progress.finished,
+        )
         if not (self.validation or schedule.budget.limited):
             raise NmtkitError(
                 f"{updater.task.data.path} has no validation pairs to tell when to stop. Give "
                 "--max-time, --max-update or --max-epoch."
             )
         if self.validation:
+            for name, signature in self.validation.signatures().items():
+                notices.info(f"Validating on {name} by greedy {signature}")
             # Kernels are compiled now, so that the first validation shows what one costs.
             self.validation.bleu(replace(updater.task.model, weights=updater.learner.weights()), 1)
         now = self.clock()
@@ -68,6 +83,7 @@ class Supervisor:
         )
         self.update_time = self.save_time = self.validation_time = self.drawing_time = now
         self.save_seconds = self.top_speed = 0.0
+        self.saved_update, self.has_validated = 0, False
         display.begin(self.journal.earlier)
         self._show("starting")
 
@@ -91,7 +107,8 @@ class Supervisor:
             self._save(self._model())
         elif self._entry_due():
             self._log(self.journal.summary(progress))
-        if progress.finished or stopping or now > self.drawing_time + DRAWING_SECONDS:
+        stopped = stopping or self.signals.received
+        if progress.finished or stopped or now > self.drawing_time + DRAWING_SECONDS:
             self.display.draw(self.folder.path / CURVES_FILE)
             self.drawing_time = now
         self.clock()
@@ -128,7 +145,8 @@ class Supervisor:
         progress, began, model = self.progress, self.clock(), self._model()
         entry, earlier_best = self.journal.summary(progress), progress.best
         if self.validation:
-            entry |= self._validate(self.validation, model)
+            with suppress(Interrupted):
+                entry |= self._validate(self.validation, model)
         self._log(entry)
         if not progress.finished and (span := self.schedule.wind_down(progress)):
             progress.wind_down = span
@@ -143,15 +161,21 @@ class Supervisor:
         if not progress.validation_lines:
             max_seconds = self.schedule.budget.max_seconds
             progress.validation_lines = validation.affordable_lines(self.top_speed, max_seconds)
-        lines = progress.validation_lines
-        loss = validation.loss(updater.learner, lines, updater.batches.max_tokens // updater.parts)
-        if not math.isfinite(loss):
-            raise diverged("the validation loss was not finite", progress.updates)
-        bleu, by_pair = validation.bleu(model, lines)
-        progress.note(Score(progress.updates, loss, bleu))
-        entry = {"valid_loss": round(loss, 4), "valid_bleu": round(bleu, 2)}
-        if len(by_pair) > 1:
-            entry |= {PAIR_BLEU + pair: round(own, 2) for pair, own in by_pair.items()}
+        lines, max_tokens = progress.validation_lines, updater.batches.max_tokens // updater.parts
+        if not self.has_validated:
+            self.has_validated = True
+            validation.announce_sampling(lines)
+        entry, scores = {}, {}
+        for name in validation.sets:
+            loss = validation.loss(updater.learner, lines, max_tokens, name)
+            if not math.isfinite(loss):
+                raise diverged("the validation loss was not finite", progress.updates)
+            bleu, by_pair = validation.bleu(model, lines, name)
+            scores[name] = Score(progress.updates, loss, bleu)
+            entry |= {f"{name}_loss": round(loss, 4), f"{name}_bleu": round(bleu, 2)}
+            if len(by_pair) > 1:
+                entry |= {f"{name}_bleu_{pair}": round(own, 2) for pair, own in by_pair.items()}
+        progress.note(scores[FIRST_SET])
         return entry
 
     def _model(self) -> Checkpoint:
@@ -170,7 +194,13 @@ class Supervisor:
         began = self.clock()
         self.folder.save(model, self.updater.learner.state(), record)
         self.save_time = self.clock()
-        self.save_seconds = self.save_time - began
+        earlier, self.save_seconds = self.save_seconds, self.save_time - began
+        self.saved_update = self.progress.updates
+        if (limit := shutdown_seconds()) and self.save_seconds > limit / 2 >= earlier:
+            notices.info(
+                f"Saving takes {self.save_seconds:.0f} s, and torchrun allows {limit} s after "
+                f"a signal. Start it with {SHUTDOWN_VARIABLE}={4 * self.save_seconds:.0f} or more."
+            )
 
     def _log(self, entry: Entry) -> None:
         self.journal.add(entry)

@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -13,14 +14,18 @@ from nmtkit.data.batches import Batch, cut
 from nmtkit.data.pictures import NO_PICTURE
 from nmtkit.data.shards import Integers, TokenStream
 from nmtkit.data.windows import document_starts, window_starts
-from nmtkit.metrics.corpus import corpus_bleu
+from nmtkit.training.bleu import ValidationBleu
 from nmtkit.training.learner import Learner
 from nmtkit.training.ranks import Ranks
 from nmtkit.training.task import Task
+from nmtkit.translation.results import Translation
 from nmtkit.translation.translator import Translator
 
 notices = logging.getLogger(__name__)
 
+Item = TypeVar("Item")
+
+FIRST_SET = "valid"  # It chooses the best checkpoint, and when to stop.
 # In tokens. Translating one much longer line would take longer than all the others together.
 LONGEST_PAIR = 512
 FEWEST_LINES = 32
@@ -36,57 +41,93 @@ class Bleu(NamedTuple):
     by_pair: dict[str, float]
 
 
-class Validation:
-    """Every language pair counts equally, and `lines` are taken of each."""
+class Interrupted(Exception):
+    """A validation was given up, so that the run can save and stop at once."""
 
-    def __init__(self, task: Task, ranks: Ranks, parts: list["_Part"]) -> None:
-        self.task, self.ranks, self.parts = task, ranks, parts
+
+class Validation:
+    """Every language pair of a set counts equally, and up to `lines` are taken of each."""
+
+    def __init__(self, ranks: Ranks, parts: list["_Part"]) -> None:
+        self.ranks, self.parts = ranks, parts
+        self.sets: dict[str, list[_Part]] = defaultdict(list)
+        for part in parts:
+            self.sets[part.set].append(part)
 
     @classmethod
-    def of(cls, task: Task, ranks: Ranks) -> Self | None:
-        """None if the data has no pairs to validate on."""
-        corpora = enumerate(task.data.corpora)
-        parts = [_Part(task, number) for number, corpus in corpora if "valid" in corpus.splits]
-        parts = [part for part in parts if len(part.usable)]
-        return cls(task, ranks, parts) if parts else None
+    def of(cls, task: Task, ranks: Ranks, stopping: Callable[[], bool] = bool) -> Self | None:
+        """None if the data has no pairs to validate on. `stopping` is asked all along."""
+        parts = [
+            _Part(task, number, name, stopping)
+            for number, corpus in enumerate(task.data.corpora)
+            for name in corpus.validation_sets
+        ]
+        validation = cls(ranks, [part for part in parts if len(part.usable)])
+        return validation if FIRST_SET in validation.sets else None
+
+    def signatures(self) -> dict[str, str]:
+        """How BLEU is counted, for each set, or for each of its pairs where they differ."""
+        found = {}
+        for name, parts in self.sets.items():
+            alike = len({part.metric.signature for part in parts}) == 1
+            label = name + f" ({parts[0].split.name})" * (len(self.sets) > 1)
+            found |= {label + f" {p.pair}" * (not alike): p.metric.signature for p in parts}
+        return found
 
     def affordable_lines(self, tokens_per_second: float, max_seconds: float | None) -> int:
-        usable = lines = max(len(part.usable) for part in self.parts)
-        if max_seconds:
-            tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
-            mean_length = sum(part.split.target.lengths[part.usable].mean() for part in self.parts)
-            lines = min(lines, max(FEWEST_LINES, int(tokens / mean_length)))
-        total = max(len(part.split) for part in self.parts)
-        if lines < usable or MOST_LINES == lines < total:
-            notices.info(f"To save time, validation uses {lines:,} of {total:,} pairs.")
-        return lines
+        if not max_seconds:
+            return MOST_LINES
+        tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
+        mean_length = sum(part.split.target.lengths[part.usable].mean() for part in self.parts)
+        return min(MOST_LINES, max(FEWEST_LINES, int(tokens / mean_length)))
 
-    def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
+    def announce_sampling(self, lines: int) -> None:
+        for name, parts in self.sets.items():
+            total = max(len(part.split) for part in parts)
+            if lines < max(len(part.usable) for part in parts) or MOST_LINES == lines < total:
+                notices.info(
+                    f"To save time, validation uses {lines:,} of {total:,} pairs{_of_set(name)}."
+                )
+
+    def loss(self, learner: Learner, lines: int, max_tokens: int, name: str = FIRST_SET) -> float:
         """In nats a token."""
-        return fmean(part.loss(learner, lines, max_tokens) for part in self.parts)
+        return fmean(part.loss(learner, lines, max_tokens) for part in self.sets[name])
 
-    def bleu(self, model: Checkpoint, lines: int) -> Bleu:
-        scores = {part.name: part.bleu(model, lines, self.ranks) for part in self.parts}
+    def bleu(self, model: Checkpoint, lines: int, name: str = FIRST_SET) -> Bleu:
+        scores = {part.pair: part.bleu(model, lines, self.ranks) for part in self.sets[name]}
         return Bleu(fmean(scores.values()), scores)
 
 
-class _Part:
-    """The validation text of one language pair."""
+def _of_set(name: str) -> str:
+    return "" if name == FIRST_SET else f" of {name}"
 
-    def __init__(self, task: Task, number: int) -> None:
+
+class _Part:
+    """One validation set's text in one language pair."""
+
+    def __init__(self, task: Task, number: int, name: str, stopping: Callable[[], bool]) -> None:
         self.task, self.number, self.corpus = task, number, task.data.corpora[number]
-        self.split, self.name = self.corpus.splits["valid"], "-".join(self.corpus.languages)
+        self.set, self.split, self.stopping = name, self.corpus.splits[name], stopping
+        self.pair = "-".join(self.corpus.languages)
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
         usable = np.flatnonzero(lengths <= LONGEST_PAIR)
         if left_out := len(self.split) - len(usable):
             notices.info(
-                f"Validation leaves out {left_out:,} of {len(self.split):,} pairs, which are "
-                f"longer than {LONGEST_PAIR:,} tokens."
+                f"Validation leaves out {left_out:,} of {len(self.split):,} pairs{_of_set(name)}, "
+                f"which are longer than {LONGEST_PAIR:,} tokens."
             )
         self.usable = self._spread(usable, MOST_LINES)
         wanted = np.isin(np.arange(len(self.split)), self.usable)
         pairs = zip(self.split.text("source"), self.split.text("target"), strict=True)
         self.texts = dict(zip(self.usable, compress(pairs, wanted), strict=True))
+        self.captions: dict[str, list[str]] = defaultdict(list)
+        if task.model.captions:
+            for picture, caption in zip(*map(self.split.text, ("pictures", "target")), strict=True):
+                if int(picture) != NO_PICTURE:
+                    self.captions[picture].append(caption)
+        self.references = max(map(len, self.captions.values()), default=1)
+        targets = [target for _, target in self.texts.values()]
+        self.metric = ValidationBleu(targets, self.corpus.target_lang, self.references)
 
     def loss(self, learner: Learner, lines: int, max_tokens: int) -> float:
         chosen, task = self._spread(self.usable, lines), self.task
@@ -98,7 +139,7 @@ class _Part:
         if self.split.pictures:
             pairs = pairs._replace(pictures=self.split.pictures.values[chosen])
         batches = cut(pairs, max_tokens, task.max_length)
-        total = sum(learner.loss(*task.example(batch)) for batch in batches)
+        total = sum(learner.loss(*task.example(batch)) for batch in self._until_stopped(batches))
         return total / sum(int(target.lengths[batch.indices].sum()) for batch in batches)
 
     def bleu(self, model: Checkpoint, lines: int, ranks: Ranks) -> float:
@@ -116,24 +157,26 @@ class _Part:
         )
         numbers = self.split.pictures.values[chosen].tolist() if self.split.pictures else None
         if numbers and model.captions:
-            return self._caption_bleu(translator, set(numbers) - {NO_PICTURE})
+            return self._caption_bleu(translator, set(map(str, numbers)))
         documents, images = self._starts(chosen).cumsum().tolist(), numbers and map(str, numbers)
-        return corpus_bleu(translator.translate(sources, documents, images), references, target)
+        return self._score(translator.stream(sources, documents, images), references)
 
-    def _caption_bleu(self, translator: Translator, pictures: set[int]) -> float:
+    def _caption_bleu(self, translator: Translator, pictures: set[str]) -> float:
         """Each picture once, with all its captions as references."""
-        captions = defaultdict(list)
-        for number, caption in zip(
-            self.split.text("pictures"), self.split.text("target"), strict=True
-        ):
-            if int(number) in pictures:
-                captions[number].append(caption)
-        most = max(map(len, captions.values()), default=1)
+        captions = {key: own for key, own in self.captions.items() if key in pictures}
         # A reference that is repeated changes nothing.
-        first, *others = ([own[n % len(own)] for own in captions.values()] for n in range(most))
-        return corpus_bleu(
-            translator.translate(list(captions)), first, self.corpus.target_lang, others
-        )
+        columns = ([own[n % len(own)] for own in captions.values()] for n in range(self.references))
+        return self._score(translator.stream(list(captions)), *columns) if captions else 0.0
+
+    def _score(self, translated: Iterable[list[Translation]], *references: Iterable[str]) -> float:
+        hypotheses = [ranked[0].text for ranked in self._until_stopped(translated)]
+        return self.metric.score(hypotheses, *references)
+
+    def _until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            if self.stopping():
+                raise Interrupted
+            yield item
 
     def _starts(self, chosen: Integers) -> np.ndarray:
         documents = self.split.documents

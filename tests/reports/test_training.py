@@ -25,9 +25,11 @@ def test_the_live_display_fits_a_terminal_and_goes_on_from_earlier_entries():
     console = Console(file=io.StringIO(), width=80, color_system=None)
     display = LiveDisplay(console)
     display.begin([entry(update) for update in range(10, 999)])
-    display.add(entry(1000, loss=None, valid_loss=2.0, valid_bleu=31.26))
+    scores = {"valid_loss": 2.0, "valid_bleu": 31.26, "valid1_loss": 3.0, "valid1_bleu": 17.0}
+    display.add(entry(1000, loss=None, **scores))
     display.status = Status("validating", 1_000_000, 100.0, 36_000, 0.5, 36_000)
     console.print(display)
     shown = console.file.getvalue()
     assert "31.3" in shown and "update 1,000,000  epoch 100.0  10:00:00, 10:00:00 left" in shown
+    assert ["valid1", "3.000", "17.0"] in map(str.split, shown.splitlines())
     assert "█" in shown and "▁" in shown

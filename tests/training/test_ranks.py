@@ -64,3 +64,29 @@ def test_a_signal_to_any_rank_saves_and_stops_all(run, start_two, spawn, before_
     ranks[1].terminate()
     assert [rank.wait(timeout=60) for rank in ranks] == [128 + signal.SIGTERM] * 2
     assert run.column("update") == list(range(1, run.update_of("last") + 1))
+
+
+@pytest.mark.parametrize("size", ["4", "", "auto"])
+def test_a_world_size_without_a_launcher_trains_alone(run, monkeypatch, size):
+    monkeypatch.setenv("WORLD_SIZE", size)
+    assert ("trains alone" in run.train("--max-update", 1)) == (size == "4")
+    assert run.update_of("last") == 1
+
+
+def test_a_save_that_torchrun_would_cut_short_is_announced(run, monkeypatch):
+    from nmtkit.training.run_folder import RunFolder
+
+    now, save = [0.0], RunFolder.save
+
+    def slow_save(*arguments):
+        now[0] += 40
+        save(*arguments)
+
+    def tick():
+        now[0] += 1e-6
+        return now[0]
+
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
+    monkeypatch.setattr("time.monotonic", tick)
+    monkeypatch.setattr(RunFolder, "save", slow_save)
+    assert run.train("--max-update", 3).count("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=160") == 1

@@ -3,7 +3,7 @@ import pytest
 
 from nmtkit.config.training import Budget
 from nmtkit.training import schedule
-from nmtkit.training.progress import Score
+from nmtkit.training.progress import Progress, Score
 from nmtkit.training.validation import Bleu, Validation
 
 
@@ -53,7 +53,27 @@ def test_early_stopping_winds_down_and_can_be_continued(run, monkeypatch):
     ],
 )
 def test_noise_does_not_choose_the_best(loss, bleu, final, replaces):
-    assert Score(200, loss, bleu).replaces(Score(100, 2.0, 40.0), final) == replaces
+    best = Score(100, 2.0, 40.0)
+    assert Score(200, loss, bleu).replaces(best, best, final) == replaces
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [
+        ([(2.0, 30), (2.5, 30.1), (2.4, 20)], 1),
+        ([(2.0, 30), (2.5, 30.1), (2.4, 29)], 1),
+        ([(2.0, 30), (1.9, 29), (1.8, 28), (1.7, 27)], 1),
+        ([(2.0, 30), (1.9, 20), (2.5, 21)], 0),
+        ([(6.0, 0.6), (5.0, 0.1), (4.0, 0)], 2),
+        ([(2.0, 0), (5.0, 0)], 0),
+    ],
+)
+def test_the_best_does_not_drift_down(scores, best):
+    progress = Progress()
+    for number, score in enumerate(scores):
+        progress.finished = number == len(scores) - 1
+        progress.note(Score(number, *score))
+    assert progress.best.update == best
 
 
 def test_a_worse_end_leaves_the_best_in_place(run, monkeypatch):

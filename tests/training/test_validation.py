@@ -1,10 +1,14 @@
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
 from nmtkit.checkpoint import Checkpoint
 from nmtkit.data.manifest import DataFolder
+from nmtkit.training.bleu import ValidationBleu
+from nmtkit.training.learner import Learner
 
 
 @pytest.fixture
@@ -54,3 +58,61 @@ def test_without_validation_a_budget_is_needed(make_run, prepare, corpus):
 def test_a_model_is_trusted_with_about_the_lengths_it_saw(unbroken, data_folder):
     longest = DataFolder.open(data_folder).corpora[0].splits["train"].source.lengths.max()
     assert 0.8 * longest < Checkpoint.load(unbroken.path / "last").max_source_length < 1.5 * longest
+
+
+def test_each_set_is_reported_and_the_first_chooses(nmtkit, make_run, prepare, corpus, tmp_path):
+    for language in "en", "de":
+        lines = (corpus / f"valid.{language}").read_text().splitlines(keepends=True)
+        (tmp_path / f"few.{language}").write_text("".join(lines[:5]))
+
+    def train(*sets):
+        flags = [f"--validpref={each}" for each in sets]
+        run = make_run(prepare("--trainpref", corpus / "test", *flags))
+        return run, run.train("--max-update", 30)
+
+    second, _ = train(corpus / "valid")
+    both, notices = train(tmp_path / "few", corpus / "valid")
+    assert both.column("valid1_loss") == second.column("valid_loss") != both.column("valid_loss")
+    assert both.column("valid1_bleu") == second.column("valid_bleu")
+    assert "| valid1 BLEU" in notices and "Validating on valid (few) by greedy BLEU" in notices
+    best = json.loads(nmtkit("info", both.path, "--json").stdout)["training"]["best"]
+    assert round(best["loss"], 4) in both.column("valid_loss")
+
+
+def test_the_signature_is_that_of_score(run, nmtkit, corpus):
+    references = corpus / "valid.de"
+    scored = nmtkit("score", "-r", references, stdin=references.read_text()).stdout
+    [line] = (each for each in run.train("--max-update", 1).splitlines() if "tok:13a" in each)
+    assert line.split()[-1] in scored
+
+
+@pytest.mark.parametrize(
+    ("language", "reference", "near", "signature"),
+    [
+        ("de", "der rote Hund", "der rote Fisch", "BLEU up to 3-grams nrefs:1"),
+        ("th", "ฉันชอบกินข้าวผัดมาก", "ฉันชอบกินข้าวต้มมาก", "tok:char"),
+        ("tgt", "ฉันชอบกินข้าวผัดมาก", "ฉันชอบกินข้าวต้มมาก", "tok:char"),
+        ("tgt", "我非常喜欢吃炒饭", "我非常喜欢吃米饭", "tok:char"),
+    ],
+)
+def test_bleu_tells_right_from_nearly_right_from_wrong(language, reference, near, signature):
+    references = [reference] * 9 + [""]
+    metric = ValidationBleu(references, language)
+    right, nearly, wrong = (
+        metric.score([each] * 9 + [""], references) for each in (reference, near, "x y z")
+    )
+    assert right == pytest.approx(100) and 90 > nearly > 10 and wrong == 0
+    assert signature in metric.signature
+
+
+def test_a_signal_ends_a_validation_and_one_save_follows(run, unbroken, monkeypatch):
+    def signalled(*_):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return 1.0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "loss", signalled)
+        assert "Saved at update 25." in run.train("--max-update", 60, fails=True)
+    assert len(list(run.path.glob("checkpoint-*"))) == 1 and not run.column("valid_loss")
+    run.train("--max-update", 60)
+    assert run.weights() == unbroken.weights()
