@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from nmtkit.cli.config_file import config_file
 from nmtkit.cli.options import PATH, settings
@@ -26,15 +27,19 @@ def train(
 
     DATA is a folder made by `preprocess`, by default data-bin. The learning rate follows the
     budget that --max-time, --max-update or --max-epoch sets. With none of them, training goes on
-    until validation stops improving.
+    until validation stops improving. A resumed run keeps the recipe and seed that it recorded,
+    except for the flags that are given.
     """
     started = time.monotonic()  # The imports count against --max-time too.
     from nmtkit.reports.training import training_display
     from nmtkit.training import run
+    from nmtkit.training.request import Request
 
+    context = click.get_current_context()
+    source = context.get_parameter_source
+    given = frozenset(name for name in context.params if source(name) != ParameterSource.DEFAULT)
+    request = Request(data, choice, budget, recipe, options, given)
     with training_display() as display:
-        interruption = run.train(
-            run.Request(data, choice, budget, recipe, options), display, started
-        )
+        interruption = run.train(request, display, started)
     if interruption:
         sys.exit(128 + interruption)

@@ -4,6 +4,7 @@ Pairs seen for the first time cannot be overfitted, so by default regularization
 number of passes over the data. One recipe then suits small and large corpora, under any budget.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,7 @@ RISING_EPOCHS = 8
 # Agreement doubles the cost of a batch, so it waits until new passes over the data teach little.
 AGREEMENT = 4.0
 AGREEMENT_EPOCHS = 10
+BOTH_DIRECTIONS = 0.3
 SAMPLING_TEMPERATURE = 2.0
 DENOISING = 0.1
 
@@ -61,9 +63,10 @@ class RecipeConfig(Settings):
         f"strongly.  [default: {AGREEMENT:g} after {AGREEMENT_EPOCHS} epochs]",
         minimum=0,
     )
-    both_directions: float = option(
-        0.3,
-        help="Until this share of the budget is spent, repeated data also trains target to source.",
+    both_directions: float | None = option(
+        None,
+        help="Until this share of the budget is spent, repeated data also trains target to source."
+        f"  [default: {BOTH_DIRECTIONS}; 0 if both sides are in one language]",
         minimum=0,
         maximum=1,
     )
@@ -71,6 +74,7 @@ class RecipeConfig(Settings):
         SAMPLING_TEMPERATURE,
         help="With several language pairs: 1 draws each by its size, and inf draws all equally.",
         minimum=1,
+        maximum=math.inf,
     )
     denoising: float | None = option(
         None,

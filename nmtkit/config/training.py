@@ -118,6 +118,11 @@ class TrainingConfig(DeviceConfig):
     update_freq: int = option(1, help="Batches that each rank sums for an update.", minimum=1)
     seed: int = option(1, help="Seed of weights, batches and dropout.", minimum=0)
     save_dir: Path = option(Path("checkpoints"), help="The run folder.")
+    restart_if_changed: bool = option(
+        False,
+        help="If SAVE-DIR holds a run with other settings, budget or data, move that to "
+        "SAVE-DIR/earlier-N and start again.",
+    )
     save_interval_updates: int | None = option(
         None, help="Also save every N updates.  [default: every few minutes]", minimum=1
     )

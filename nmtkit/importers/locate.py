@@ -6,6 +6,7 @@ from pathlib import Path
 from nmtkit.checkpoint import CONFIG_FILE, WEIGHTS_FILE, Checkpoint
 from nmtkit.errors import NmtkitError
 from nmtkit.importers.huggingface import import_folder, import_from_hub, is_hub_name
+from nmtkit.importers.run_links import followed
 from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, base_language, standard_code
 
 
@@ -23,8 +24,9 @@ def find_model(
 ) -> Path:
     """The folder that holds the model's settings and weights."""
     path = Path(name)
-    if path.exists():
-        return _model_in(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
+    folder = followed(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
+    if folder.exists():
+        return _model_in(folder)
     if is_hub_name(os.fspath(name)):
         return import_from_hub(os.fspath(name))
     raise NmtkitError(
@@ -45,9 +47,8 @@ def _suggestion(source: str | None, target: str | None) -> str:
 
 
 def _model_in(folder: Path) -> Path:
-    for candidate in folder, folder / "best", folder / "last":
+    for candidate in map(followed, (folder, folder / "best", folder / "last")):
         if (candidate / CONFIG_FILE).is_file():
-            # Resolved once, since a running training may switch the link at any time.
             return candidate.resolve() if candidate.is_symlink() else candidate
     raise NmtkitError(
         f"{folder} holds no model: it has neither {CONFIG_FILE} nor a `best` or `last` checkpoint."

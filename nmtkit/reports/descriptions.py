@@ -1,6 +1,7 @@
 """What `info` and `export` say of a model or a data folder, to programs and to people."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -11,13 +12,17 @@ from nmtkit.config.pictures import IMAGES
 from nmtkit.data.batches import training_shares
 from nmtkit.data.manifest import MANIFEST_FILE, DataFolder, Split
 from nmtkit.importers.locate import find_model, load_model
+from nmtkit.importers.run_links import RECORD_FILE
 from nmtkit.plural import counted
 from nmtkit.reports.harmless import harmless
 from nmtkit.reports.progress import clock
 from nmtkit.reports.splits import split_line
 from nmtkit.text.languages import Direction, describe_directions, describe_languages
 from nmtkit.text.tokenizer import Tokenizers
-from nmtkit.training.progress import RECORD_FILE, Record
+from nmtkit.training.progress import Record
+from nmtkit.training.settings import BUDGET, RECIPE, describe_change, label_of, spelled
+
+notices = logging.getLogger(__name__)
 
 Description = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
@@ -44,14 +49,14 @@ def _model(folder: Path) -> Description:
         "image_network": model.image_network and model.image_network._asdict(),
         "max_source_length": model.max_source_length,
         "tokenizers": _tokenizers(model.tokenizers),
-        "training": _training(folder / RECORD_FILE),
+        "training": _training(folder),
     }
 
 
-def _training(path: Path) -> Description | None:
-    try:
-        record = Record.from_json(json.loads(path.read_bytes()))
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
+def _training(folder: Path) -> Description | None:
+    if not (record := Record.read(folder)):
+        if (folder / RECORD_FILE).exists():
+            notices.info(f"The record of training in {folder} is damaged, and is left out.")
         return None  # The model is whole without it.
     progress, best = record.progress, record.progress.best
     return {
@@ -62,6 +67,10 @@ def _training(path: Path) -> Description | None:
         "best": best._asdict() if best else None,
         "fine_tuned_from": record.fine_tuned_from,
         "data_fingerprint": record.data_fingerprint,
+        "settings": record.settings.values or None,
+        "settings_recorded_from": record.settings.recorded_from,
+        "changes": record.settings.changes,
+        "bleu_signatures": record.settings.bleu_signatures,
     }
 
 
@@ -159,7 +168,23 @@ def _training_rows(training: Description) -> Rows:
             "Validation",
             "BLEU {bleu:.1f}, loss {loss:.3f}, at update {update:,}".format_map(best),
         )
+    for name, signature in training["bleu_signatures"].items():
+        yield f"  {name}", signature
+    if training["settings"]:
+        yield from _settings_rows(training)
     yield "Data fingerprint", training["data_fingerprint"]
+
+
+def _settings_rows(training: Description) -> Rows:
+    values, since = training["settings"], training["settings_recorded_from"]
+    ranks = f", {values['ranks']} ranks" * (values["ranks"] > 1)
+    known = f"; not recorded before update {since:,}" * (since > 0)
+    yield "Settings", f"nmtkit {values['version']} on {values['device']}{ranks}{known}"
+    for name in *(each for each in BUDGET if values[each]), *RECIPE:
+        yield f"  {label_of(name)}", spelled(name, values[name])
+    for change in training["changes"]:
+        yield "Changed", f"{describe_change(change)}, after update {change['update']:,}"
+    yield "Data", values["data"]
 
 
 def _data_rows(found: Description) -> Rows:

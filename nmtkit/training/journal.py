@@ -1,16 +1,20 @@
 """The figures of a run as it goes: `metrics.jsonl` and, if asked for, TensorBoard."""
 
 import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nmtkit.errors import NmtkitError
-from nmtkit.files import staged
+from nmtkit.files import checksum, staged
 from nmtkit.training.progress import Progress
 from nmtkit.training.updates import Outcome
 
+notices = logging.getLogger(__name__)
+
 Entry = dict[str, Any]
+CHECKSUM_KEY = "crc32"
 
 
 def validation_sets(entry: Entry) -> list[str]:
@@ -20,11 +24,25 @@ def validation_sets(entry: Entry) -> list[str]:
 
 def read_entries(path: Path) -> list[Entry]:
     """All whole lines: a kill can leave the last one unfinished, and a power cut, holes."""
-    entries = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):
-            entries.append(json.loads(line))
-    return entries
+    entries = list(map(_parsed, path.read_bytes().splitlines())) if path.exists() else []
+    if None in entries:
+        notices.info(f"{path}, line {entries.index(None) + 1}: damaged lines are left out.")
+    return [entry for entry in entries if entry]
+
+
+def _line(entry: Entry) -> str:
+    return json.dumps(entry | {CHECKSUM_KEY: checksum(json.dumps(entry).encode())}) + "\n"
+
+
+def _parsed(line: bytes) -> Entry | None:
+    with suppress(KeyError, TypeError, ValueError):
+        entry = dict(json.loads(line))
+        if entry.pop(CHECKSUM_KEY, None) is not None:
+            return entry if _line(entry).encode() == line + b"\n" else None
+        # nmtkit 0.3 wrote no checksum. It ended a line with the speed or a validation score.
+        if entry["update"] and list(entry)[-1].startswith(("tokens_per_second", "valid_")):
+            return entry
+    return None
 
 
 class Journal:
@@ -35,7 +53,7 @@ class Journal:
         self.board = _board(tensorboard_folder, updates) if tensorboard_folder else None
         self.earlier = [entry for entry in read_entries(path) if entry["update"] <= updates]
         with staged(path) as partial:
-            partial.write_text("".join(json.dumps(entry) + "\n" for entry in self.earlier))
+            partial.write_text("".join(map(_line, self.earlier)))
 
     def count(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -61,7 +79,7 @@ class Journal:
     def add(self, entry: Entry) -> None:
         try:
             with self.path.open("a") as stream:
-                stream.write(json.dumps(entry) + "\n")
+                stream.write(_line(entry))
         except OSError as error:
             error.filename = self.path  # A full disk gives no name of its own.
             raise

@@ -1,15 +1,19 @@
 """Where a run stands: all that the loop needs, beside the learner, to go on exactly."""
 
+import json
 import math
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nmtkit.config.training import Budget
 from nmtkit.data.batches import Position
 from nmtkit.errors import NmtkitError
+from nmtkit.importers.run_links import RECORD_FILE
+from nmtkit.sha256sums import is_intact
+from nmtkit.training.settings import SETTINGS_FILE, RunSettings
 
 FORMAT_VERSION = 1
-RECORD_FILE = "training.json"
 
 # Smaller changes in validation loss (nats a token) and BLEU do not count as progress.
 LOSS_GAIN = 0.003
@@ -89,6 +93,7 @@ class Record:
     recent: list[str] = field(default_factory=list)  # Checkpoints, ending with this one.
     best: str | None = None
     before_decay: str | None = None
+    settings: RunSettings = field(default_factory=RunSettings)  # Empty in a run of nmtkit 0.3.
 
     @property
     def needed(self) -> set[str]:
@@ -106,4 +111,20 @@ class Record:
             )
         values["budget"] = Budget.from_mapping(values["budget"])
         values["progress"] = Progress.from_json(values["progress"])
+        values["settings"] = RunSettings(**values["settings"])
         return cls(**values)
+
+    def write(self, folder: Path) -> None:
+        """The settings have a file of their own, since nmtkit 0.3 refuses keys that it lacks."""
+        record = self.to_json()
+        for name, content in (SETTINGS_FILE, record.pop("settings")), (RECORD_FILE, record):
+            (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder has no record, or a damaged one."""
+        record, settings = folder / RECORD_FILE, folder / SETTINGS_FILE
+        if not is_intact(record) or (settings.exists() and not is_intact(settings)):
+            return None
+        stored = json.loads(settings.read_bytes()) if settings.exists() else {}
+        return cls.from_json(json.loads(record.read_bytes()) | {"settings": stored})

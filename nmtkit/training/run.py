@@ -3,23 +3,21 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from functools import cache, partial
 
-from nmtkit.config.recipe import DENOISING, RecipeConfig
-from nmtkit.config.training import Budget, ModelChoice, TrainingConfig
 from nmtkit.data.batches import Batches, training_shares
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
-from nmtkit.text.languages import has_zero_shot_pairs
 from nmtkit.training.first_model import first_model
 from nmtkit.training.learner import Learner, mixes_lengths
 from nmtkit.training.loop import run_updates
 from nmtkit.training.progress import Record
 from nmtkit.training.ranks import Ranks, joined
-from nmtkit.training.resuming import resume
+from nmtkit.training.request import Request
+from nmtkit.training.resuming import Resumption, data_path
 from nmtkit.training.run_folder import RunFolder
 from nmtkit.training.schedule import Schedule
+from nmtkit.training.settings import RunSettings
 from nmtkit.training.signals import Signals
 from nmtkit.training.supervisor import Display, Supervisor
 from nmtkit.training.task import Task
@@ -29,22 +27,12 @@ from nmtkit.training.validation import Validation
 notices = logging.getLogger(__name__)
 
 
-class Request(NamedTuple):
-    """All that the command line says about a run."""
-
-    data: Path
-    choice: ModelChoice
-    budget: Budget
-    recipe: RecipeConfig
-    config: TrainingConfig
-
-
 def train(request: Request, display: Display, started: float) -> int:
     """Start or resume a run. Returns the number of the signal that interrupted it, or 0.
 
     `started` is the `time.monotonic` from which this process counts against the budget.
     """
-    data = DataFolder.open(request.data)
+    data = DataFolder.open(data_path(request))
     with joined(request.config) as ranks, ExitStack() as stack:
         run = Run(request, data, ranks)
         if ranks.leads:
@@ -63,27 +51,38 @@ def train(request: Request, display: Display, started: float) -> int:
 
 class Run:
     def __init__(self, request: Request, data: DataFolder, ranks: Ranks) -> None:
-        self.request, self.config, self.data, self.ranks = request, request.config, data, ranks
-        self.folder = RunFolder(self.config.save_dir)
-        self.schedule = Schedule(request.budget, self.config)
-        self.max_tokens = self.config.batch_tokens(ranks.device)
+        self.request, self.data, self.ranks = request, data, ranks
+        self.folder = RunFolder(request.config.save_dir)
+        self._first_model = cache(partial(first_model, data, request.choice))
 
     def starting_point(self) -> Record:
-        """What the first rank finds in the folder, or the record of a new run."""
-        data, choice, ranks = self.data, self.request.choice, self.ranks
-        record = resume(self.folder, data, choice, self.schedule) if ranks.leads else None
-        record = record or Record(data.fingerprint, choice.finetune_from_model, self.request.budget)
-        record = Record.from_json(ranks.from_leader(record.to_json()))
+        """What the first rank finds. From here on, `request` has the run's settings."""
+        data, ranks = self.data, self.ranks
+        found = (self._resumed() or self._new()).to_json() if ranks.leads else None
+        record = Record.from_json(ranks.from_leader(found))
         if record.data_fingerprint != data.fingerprint:
             raise NmtkitError(f"Rank {ranks.index} has other data in {data.path} than rank 0.")
+        self.request = self.request.with_values(record.settings.values)
         return record
 
+    def _resumed(self) -> Record | None:
+        if not (record := self.folder.newest()):
+            return None
+        resumption = Resumption(self.request, self.data, self.ranks, record)
+        if not self.request.config.restart_if_changed or resumption.is_as_asked(self._first_model):
+            return resumption.starting_point()
+        self._first_model()  # It may be refused, or come from the run that is about to move.
+        notices.info(f"Starting again. The earlier run is now {self.folder.set_aside()}.")
+        return None
+
+    def _new(self) -> Record:
+        request, origin = self.request, self.request.choice.finetune_from_model
+        values = request.resolved(self.data, self._first_model().config, self.ranks, bool(origin))
+        return Record(self.data.fingerprint, origin, request.budget, settings=RunSettings(values))
+
     def go_on(self, record: Record, display: Display, started: float) -> int:
-        updater, schedule, supervisor = self._updater(record), self.schedule, None
-        # Without a language tag, swapping needs a model to which both languages are alike.
-        alike = self.data.tokenizers.shared and len(self.data.pairs) == 1 and not self.data.captions
-        if alike and not record.fine_tuned_from:
-            schedule = replace(schedule, swapping_share=self.request.recipe.both_directions)
+        request, updater, supervisor = self.request, self._updater(record), None
+        schedule = Schedule(request.budget, request.config, request.recipe.both_directions or 0)
         with Signals() as signals:
             if self.ranks.leads:
                 notices.info(_introduction(updater))
@@ -94,9 +93,9 @@ class Run:
         path, best = self.folder.path, record.progress.best
         scores = f" (update {best.update:,}, validation BLEU {best.bleu:.1f})" if best else ""
         notices.info(f"The model is {path / 'best'}{scores}.")
-        if not self.config.average_checkpoints:
+        if not (count := self.request.config.average_checkpoints):
             return
-        names = record.recent[-self.config.average_checkpoints :]
+        names = record.recent[-count:]
         model = self.folder.save_average(names)
         validation = Validation.of(Task.of(self.data, model), self.ranks)
         lines = record.progress.validation_lines
@@ -105,21 +104,19 @@ class Run:
         notices.info(f"The average of {', '.join(names)} is {path / 'average'}{scores}.")
 
     def _updater(self, record: Record) -> Updater:
-        ranks, seed = self.ranks, self.config.seed
-        if record.recent:
-            model = self.folder.model(record.recent[-1])
-        else:
-            model = first_model(self.data, self.request.choice)
+        ranks, config, recipe = self.ranks, self.request.config, self.request.recipe
+        model = self.folder.model(record.recent[-1]) if record.recent else self._first_model()
+        self._first_model.cache_clear()  # The learner has its own copy of the weights.
         task = Task.of(self.data, replace(model, weights={}))
         padded = not mixes_lengths(model.config, ranks.device)
         batches = Batches(
             self.data.corpora,
-            self.max_tokens,
+            config.batch_tokens(ranks.device),
             task.max_length,
-            seed,
+            config.seed,
             padded,
-            temperature=self.request.recipe.sampling_temperature,
-            denoising=self._denoising(),
+            temperature=recipe.sampling_temperature,
+            denoising=recipe.denoising or 0,
         )
         task = task.trusting(batches.pool(0, 0))
         # The learner tells a new model from a pretrained one by whether it is given weights.
@@ -127,23 +124,15 @@ class Run:
         learner = Learner(
             model.config,
             weights,
-            self.request.recipe,
+            recipe,
             ranks.device,
             ranks.threads,
-            seed=seed,
+            seed=config.seed,
             language_pairs=len(self.data.pairs),
         )
         if record.recent:
             learner.restore(self.folder.learner_state(record.recent[-1]))
-        return Updater(task, batches, learner, ranks, self.config)
-
-    def _denoising(self) -> float:
-        asked = self.request.recipe.denoising
-        possible = self.data.tokenizers.shared and not self.data.captions
-        if asked and not possible:
-            raise NmtkitError("--denoising needs source text, in one vocabulary with the targets.")
-        default = DENOISING if possible and has_zero_shot_pairs(self.data.pairs) else 0
-        return default if asked is None else asked
+        return Updater(task, batches, learner, ranks, config)
 
 
 def _introduction(updater: Updater) -> str:

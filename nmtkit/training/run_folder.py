@@ -1,16 +1,17 @@
 """A run on disk: numbered checkpoints, the links to them, and a lock.
 
 A checkpoint appears by one rename and names the others that the run still needs. The links are
-derived from it, so a run that is killed between any two steps is whole.
+derived from it, so a run that is killed between any two steps, or copied without them, is whole.
 """
 
-import json
+import filecmp
 import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -19,9 +20,19 @@ from torch import Tensor
 
 from nmtkit.checkpoint import CONFIG_FILE, Checkpoint
 from nmtkit.errors import NmtkitError
-from nmtkit.files import locked, staged
-from nmtkit.training.progress import RECORD_FILE, Record
-from nmtkit.training.sealed import CHECKSUM_FILE, remove_if_untouched, seal, verified_files
+from nmtkit.files import copy_permissions, locked, staged
+from nmtkit.importers.run_links import (
+    AVERAGE_NAME,
+    CHECKPOINT_NAME,
+    LINKS,
+    RECORD_FILE,
+    link_targets,
+    matching,
+    number_of,
+    own_checkpoints,
+)
+from nmtkit.sha256sums import remove_if_untouched, seal, verified_files
+from nmtkit.training.progress import Record
 
 notices = logging.getLogger(__name__)
 
@@ -29,10 +40,8 @@ LOCK_FILE = ".nmtkit-run"
 METRICS_FILE = "metrics.jsonl"
 CURVES_FILE = "learning-curves.png"
 LEARNER_FILE = "training.safetensors"
-LINKS = ("best", "last", "before-decay", "average")
-CHECKPOINT_NAME = r"checkpoint-(\d+)"
-AVERAGE_NAME = r"average-\d+-to-\d+"
-OWN_NAME = "|".join([CHECKPOINT_NAME, AVERAGE_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
+MODEL_NAME = f"{CHECKPOINT_NAME}|{AVERAGE_NAME}"
+OWN_NAME = "|".join([MODEL_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
 
 
 class RunFolder:
@@ -49,15 +58,16 @@ class RunFolder:
         busy = f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
         with locked(self.path / LOCK_FILE, busy):
             for leftover in self._matching(rf"\.partial-\d+-({OWN_NAME})"):
-                if leftover.is_dir() and not leftover.is_symlink():
+                if _is_real_folder(leftover):
                     shutil.rmtree(leftover)
                 else:
                     leftover.unlink()
+            self._remove_copies()
             yield
 
     def newest(self) -> Record | None:
         """The record of the newest whole checkpoint, without its references to damaged ones."""
-        names = [folder.name for folder in reversed(self._checkpoints())]
+        names = [folder.name for folder in reversed(own_checkpoints(self.path))]
         if not names:
             return None
         if not (name := next(filter(self._is_whole, names), None)):
@@ -78,30 +88,34 @@ class RunFolder:
 
     def next_name(self) -> str:
         """Numbers count saves, not updates, since a run may pass the same update twice."""
-        last = max(map(_number, self._matching(CHECKPOINT_NAME)), default=0)
+        last = max((number_of(each.name) for each in self._matching(CHECKPOINT_NAME)), default=0)
         return f"checkpoint-{last + 1:04}"
 
     def save(self, model: Checkpoint, learner_state: dict[str, Tensor], record: Record) -> None:
-        if (average := self.path / "average").is_symlink():
-            notices.info(f"The earlier average is out of date, and stays as {average.readlink()}.")
-            average.unlink()
+        if average := _target_of(self.path / "average"):
+            notices.info(f"The earlier average is out of date, and stays as {average}.")
         with self._writing(record.recent[-1]) as folder:
             model.save(folder)
             save_file(learner_state, folder / LEARNER_FILE)
-            (folder / RECORD_FILE).write_text(json.dumps(record.to_json(), indent=2) + "\n")
-            shutil.copymode(folder / RECORD_FILE, folder / LEARNER_FILE)  # safetensors sets 0600.
+            record.write(folder)
+            copy_permissions(folder / RECORD_FILE, folder / LEARNER_FILE)  # safetensors sets 0600.
         self.link_to(record)
-        for folder in self._checkpoints():
+        for folder in own_checkpoints(self.path):
             if folder.name not in record.needed:
                 remove_if_untouched(folder, self._passing_name(folder.name))
 
     def save_average(self, names: Sequence[str]) -> Checkpoint:
         """The mean of these checkpoints' weights, which the link `average` then names."""
         model = self.model(names[0])
-        for count, other in enumerate(names[1:], 2):
+        for number, other in enumerate(names[1:], 2):
             for key, values in self.model(other).weights.items():
-                model.weights[key] = model.weights[key] + (values - model.weights[key]) / count
-        name = f"average-{_number(Path(names[0])):04}-to-{_number(Path(names[-1])):04}"
+                model.weights[key] = model.weights[key] + (values - model.weights[key]) / number
+        name = f"average-{number_of(names[0]):04}-to-{number_of(names[-1]):04}"
+        if (self.path / name).exists() and not verified_files(self.path / name):
+            raise NmtkitError(
+                f"{self.path / name} is damaged or has been changed. Move it away, and the same "
+                "command makes it again."
+            )
         if not (self.path / name).exists():
             with self._writing(name) as folder:
                 model.save(folder)
@@ -110,6 +124,17 @@ class RunFolder:
             if folder.name != name:
                 remove_if_untouched(folder, self._passing_name(folder.name))
         return model
+
+    def set_aside(self) -> Path:
+        """Move the run into a new folder inside this one. What a kill leaves is still a run."""
+        places = (self.path / f"earlier-{number}" for number in count(1))
+        place = next(each for each in places if not os.path.lexists(each))
+        place.mkdir()
+        checkpoints = own_checkpoints(self.path)
+        others = self._matching("|".join([AVERAGE_NAME, METRICS_FILE, CURVES_FILE, *LINKS]))
+        for path in *others, *checkpoints:
+            path.rename(place / path.name)
+        return place
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[Path]:
@@ -125,7 +150,9 @@ class RunFolder:
             ) from error
 
     def record(self, name: str) -> Record:
-        return Record.from_json(json.loads((self.path / name / RECORD_FILE).read_bytes()))
+        if not (record := Record.read(self.path / name)):
+            raise NmtkitError(f"The record in {self.path / name} is damaged.")
+        return record
 
     def model(self, name: str) -> Checkpoint:
         return Checkpoint.load(self.path / name)
@@ -134,18 +161,37 @@ class RunFolder:
         return load_file(self.path / name / LEARNER_FILE)
 
     def link_to(self, record: Record) -> None:
-        self._link("last", record.recent[-1])
-        self._link("best", record.best or record.recent[-1])
-        self._link("before-decay", record.before_decay)
+        for name, target in link_targets(self.path, vars(record)).items():
+            self._link(name, target)
 
     def _link(self, name: str, target: str | None) -> None:
-        link = self.path / name
+        """Where there are no symbolic links, a file holds the target's name, as in git."""
+        link, partial = self.path / name, self._passing_name(name)
         if target is None:
             link.unlink(missing_ok=True)
-        elif not (link.is_symlink() and link.readlink() == Path(target)):
-            partial = self._passing_name(name)
-            partial.symlink_to(target)
-            partial.replace(link)
+        elif _target_of(link) != target:
+            try:
+                partial.symlink_to(target, target_is_directory=True)
+                partial.replace(link)
+            except OSError:
+                partial.unlink(missing_ok=True)
+                link.unlink(missing_ok=True)
+                with staged(link) as file:
+                    file.write_text(target + "\n")
+
+    def _remove_copies(self) -> None:
+        """`zip -r` and `scp -r` put a copy in place of each link, which would go out of date."""
+        for copy in filter(_is_real_folder, self._matching("|".join(LINKS))):
+            names = [file.name for file in copy.iterdir()]
+            if not any(
+                filecmp.cmpfiles(copy, folder, names, shallow=False)[0] == names
+                for folder in self._matching(MODEL_NAME)
+            ):
+                raise NmtkitError(
+                    f"{copy} should be a link to a checkpoint of the run, and is a folder that "
+                    "differs from them all. Move it away, or choose another --save-dir."
+                )
+            shutil.rmtree(copy.rename(self._passing_name(copy.name)))
 
     def _refuse_foreign_files(self) -> None:
         if (self.path / CONFIG_FILE).exists():  # `translate -m` would load it in place of `best`.
@@ -155,18 +201,15 @@ class RunFolder:
             )
         ours = (self.path / LOCK_FILE).exists() or any(self.path.glob(f"*/{RECORD_FILE}"))
         for path in self._matching(OWN_NAME):
-            if not ours or (path.name in LINKS and not path.is_symlink()):
+            fits = path.name not in LINKS or _target_of(path) or (path / CONFIG_FILE).exists()
+            if not (ours and fits):
                 raise NmtkitError(
                     f"{path} was not made by `nmtkit train`, which needs that name. Move it away, "
                     "or choose another --save-dir."
                 )
 
     def _matching(self, pattern: str) -> list[Path]:
-        return [path for path in self.path.iterdir() if re.fullmatch(pattern, path.name)]
-
-    def _checkpoints(self) -> list[Path]:
-        """Oldest first."""
-        return sorted(filter(_is_own, self._matching(CHECKPOINT_NAME)), key=_number)
+        return matching(self.path, pattern)
 
     def _is_whole(self, name: str) -> bool:
         whole = {RECORD_FILE, LEARNER_FILE} <= verified_files(self.path / name)
@@ -179,13 +222,16 @@ class RunFolder:
         return self.path / f".partial-{os.getpid()}-{name}"
 
 
-def _number(folder: Path) -> int:
-    return int(folder.name.partition("-")[2])
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
-def _is_own(folder: Path) -> bool:
-    """Not a user's copy of another checkpoint, nor another program's folder."""
-    try:
-        return json.loads((folder / RECORD_FILE).read_bytes())["recent"][-1] == folder.name
-    except (OSError, LookupError, ValueError):
-        return (folder / CHECKSUM_FILE).exists()
+def _target_of(link: Path) -> str | None:
+    """Of a symbolic link, or of the file that stands for one."""
+    if link.is_symlink():
+        return str(link.readlink())
+    if not link.is_file():
+        return None
+    with link.open(errors="replace") as file:
+        text = file.read(100).strip()
+    return text if re.fullmatch(MODEL_NAME, text) else None

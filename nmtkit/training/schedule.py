@@ -30,7 +30,7 @@ EXIT_SECONDS = 1.5
 class Schedule:
     budget: Budget
     config: TrainingConfig
-    swapping_share: float = 0
+    reversing_share: float = 0
 
     def spent(self, progress: Progress) -> float:
         """The share of the budget that is used: 1 or more at the end, always 0 with no limit."""
@@ -68,7 +68,7 @@ class Schedule:
 
     def both_directions(self, progress: Progress) -> bool:
         """Reversed pairs stand in for new ones, so they are of use only once those run out."""
-        early = self.budget.limited and self.spent(progress) < self.swapping_share
+        early = self.budget.limited and self.spent(progress) < self.reversing_share
         return early and progress.epochs >= 1
 
     def wind_down(self, progress: Progress) -> tuple[int, int] | None:
@@ -91,6 +91,13 @@ class Schedule:
         if interval and progress.updates % interval == 0:
             return True
         return seconds_since >= max(SAVE_SECONDS, save_seconds / PAUSE_SHARE)
+
+    def shortens(self, earlier: Budget, progress: Progress) -> bool:
+        """Whether this budget would have ended sooner the run that `earlier` has ended."""
+        limit, earlier_limit = self.budget.stale_limit or math.inf, earlier.stale_limit or 0
+        if progress.wind_down and limit < earlier_limit:
+            return True
+        return self.spent(progress) > max(1, Schedule(earlier, self.config).spent(progress))
 
     def extends(self, earlier: Budget, progress: Progress) -> bool:
         """Whether this budget is larger than the one under which `progress` was made."""

@@ -73,7 +73,8 @@ class Supervisor:
                 "--max-time, --max-update or --max-epoch."
             )
         if self.validation:
-            for name, signature in self.validation.signatures().items():
+            record.settings.bleu_signatures = self.validation.signatures()
+            for name, signature in record.settings.bleu_signatures.items():
                 notices.info(f"Validating on {name} by greedy {signature}")
             # Kernels are compiled now, so that the first validation shows what one costs.
             self.validation.bleu(replace(updater.task.model, weights=updater.learner.weights()), 1)
@@ -165,7 +166,8 @@ class Supervisor:
         if not self.has_validated:
             self.has_validated = True
             validation.announce_sampling(lines)
-        entry, scores = {}, {}
+        entry: Entry = {}
+        scores = {}
         for name in validation.sets:
             loss = validation.loss(updater.learner, lines, max_tokens, name)
             if not math.isfinite(loss):

@@ -67,7 +67,7 @@ class Validation:
 
     def signatures(self) -> dict[str, str]:
         """How BLEU is counted, for each set, or for each of its pairs where they differ."""
-        found = {}
+        found: dict[str, str] = {}
         for name, parts in self.sets.items():
             alike = len({part.metric.signature for part in parts}) == 1
             label = name + f" ({parts[0].split.name})" * (len(self.sets) > 1)

@@ -101,7 +101,7 @@ def test_a_failed_write_leaves_the_old_checkpoint(run, unbroken, before_update):
 def test_a_finished_run_is_left_as_it_is(unbroken):
     before = unbroken.snapshot()
     assert "has spent its budget" in unbroken.train(*BUDGET)
-    assert "has spent its budget" in unbroken.train("--max-update", 30)
+    assert "has spent its budget" in unbroken.train(*BUDGET, "--max-time", "1d")
     assert unbroken.snapshot() == before
 
 
@@ -170,8 +170,8 @@ def test_fine_tuning_is_a_new_run_that_resumes_exactly(make_run, unbroken, befor
 
 
 def test_a_truecased_model_can_be_fine_tuned_on_other_text(make_run, nmtkit, corpus, tmp_path):
-    def preprocess(name, *flags, fails=False):
-        usual = ("-s", "en", "-t", "de", "--trainpref", corpus / name, "--holdout", 0)
+    def preprocess(name, *flags, source="en", fails=False):
+        usual = ("-s", source, "-t", "de", "--trainpref", corpus / name, "--holdout", 0)
         return nmtkit("preprocess", *usual, "--destdir", tmp_path / name, *flags, fails=fails)
 
     general, tuned = make_run(tmp_path / "valid"), make_run(tmp_path / "test")
@@ -181,6 +181,6 @@ def test_a_truecased_model_can_be_fine_tuned_on_other_text(make_run, nmtkit, cor
     tuned.train("--finetune-from-model", general.path, "--max-update", 1)
     assert tuned.update_of("last") == 1
 
-    mistakes = {"--truecase": "Leave them out", "-sde": "rules for en, not de"}
-    for flag, message in mistakes.items():
-        assert message in preprocess("test", "--bpe", general.path, flag, fails=True).stderr
+    reusing = ("test", "--bpe", general.path)
+    assert "Leave them out" in preprocess(*reusing, "--truecase", fails=True).stderr
+    assert "rules for en, not de" in preprocess(*reusing, source="de", fails=True).stderr

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ def test_what_a_run_leaves(unbroken):
     assert len(modes) == 1
 
 
-def test_old_checkpoints_go_and_the_average_is_of_the_last(run):
+def test_old_checkpoints_go_and_the_average_is_of_the_last(run, before_update):
     run.train("--max-update", 12, "--save-interval-updates", 1, "--average-checkpoints", 3)
     kept = sorted(run.path.glob("checkpoint-*"))
     assert [run.update_of(folder) for folder in kept] == [5, 10, 11, 12]
@@ -27,7 +29,8 @@ def test_old_checkpoints_go_and_the_average_is_of_the_last(run):
     run.train("--max-update", 12, "--average-checkpoints", 2)
     assert [folder.name for folder in run.path.glob("average-*")] == ["average-0011-to-0012"]
 
-    assert "stays as average-0011-to-0012" in run.train("--max-update", 14)
+    before_update({2}, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    assert "stays as average-0011-to-0012" in run.train("--max-update", 14, fails=True)
     assert [folder.name for folder in run.path.glob("average*")] == ["average-0011-to-0012"]
 
 
@@ -58,7 +61,7 @@ def test_a_name_that_another_program_took_is_refused(run, name):
 
 
 def test_a_newer_format_is_refused(run, unbroken):
-    from nmtkit.training.sealed import seal
+    from nmtkit.sha256sums import seal
 
     shutil.copytree(unbroken.path, run.path, symlinks=True)
     file = run.path / "last" / "training.json"
@@ -91,5 +94,56 @@ def test_damaged_metrics_do_not_stop_a_run(run, unbroken):
     first, second, *rest = (run.path / "metrics.jsonl").read_bytes().splitlines(keepends=True)
     holed = first[:20] + bytes(50) + second[20:]
     (run.path / "metrics.jsonl").write_bytes(b"".join([holed, *rest, first[:20]]))
-    run.train("--max-update", 61)
+    assert "metrics.jsonl, line 1: damaged" in run.train("--max-update", 61)
     assert run.column("update") == list(range(3, 62))
+
+
+def flips(file):
+    """Put the file through every change of one bit, and then mend it."""
+    whole = file.read_bytes()
+    for place in range(8 * len(whole)):
+        content = bytearray(whole)
+        content[place // 8] ^= 1 << place % 8
+        file.write_bytes(content)
+        yield place
+    file.write_bytes(whole)
+
+
+def test_no_flipped_bit_in_the_metrics_is_believed(unbroken, tmp_path):
+    from nmtkit.training.journal import read_entries
+
+    file = tmp_path / "metrics.jsonl"
+    file.write_text((unbroken.path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert len(read_entries(file)) == 1
+    assert [place for place in flips(file) if read_entries(file)] == []
+
+
+def test_no_flipped_bit_in_the_checksums_is_believed(tmp_path):
+    from nmtkit.sha256sums import seal, verified_files
+
+    (tmp_path / "training.json").write_text("{}")
+    seal(tmp_path)
+    assert [place for place in flips(tmp_path / "SHA256SUMS") if verified_files(tmp_path)] == []
+    assert verified_files(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("training.json", '0002"\n', '0003"\n'), ("settings.json", '"seed": 1', '"seed": 3')],
+)
+def test_a_flipped_bit_in_a_record_is_noticed(run, unbroken, nmtkit, name, old, new):
+    shutil.copytree(unbroken.path, run.path, symlinks=True)
+    file = run.path / "last" / name
+    file.write_text(file.read_text().replace(old, new))
+    described = nmtkit("info", run.path)
+    assert "is damaged" in described.stderr and "--seed" not in described.stdout
+    assert "checkpoint-0002 is damaged" in run.train("--max-update", 60)
+    assert run.weights() == unbroken.weights()
+
+
+def test_a_damaged_average_is_not_passed_as_new(run, unbroken):
+    shutil.copytree(unbroken.path, run.path, symlinks=True)
+    flags = ("--max-update", 60, "--average-checkpoints", 2)
+    run.train(*flags)
+    os.truncate(run.path / "average" / "model.safetensors", 100)
+    assert "average-0001-to-0002 is damaged" in run.train(*flags, fails=True)

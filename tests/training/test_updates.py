@@ -33,7 +33,7 @@ def test_many_non_finite_updates_stop_the_run(run, before_update):
 
 def test_overflowed_weights_are_not_saved(run):
     flags = ("--max-update", 50, "--save-interval-updates", 1)
-    assert "diverged" in run.train(*flags, "--lr", 1e38, fails=True)
+    assert "diverged" in run.train(*flags, "--lr", 1e9, "--weight-decay", 1e9, fails=True)
     assert not (run.path / "last").exists()
 
 
@@ -80,6 +80,21 @@ def test_both_directions_from_the_second_epoch_to_their_share(run, batches_seen,
     second = [1 < epoch <= 2 for epoch in run.column("epoch")]
     assert not any(compress(swapped, np.logical_not(second)))
     assert list(compress(swapped, second))[:4] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("codes", [("en", "en"), ("src", "tgt")])
+def test_pairs_in_one_language_are_never_reversed(
+    make_run, nmtkit, corpus, batches_seen, tmp_path, codes
+):
+    right = (corpus / "valid.en").read_text().splitlines()
+    rows = [f"{line.lower().replace(' the ', ' ')}\t{line}\n" for line in right]
+    (tmp_path / "errors.tsv").write_text("".join(rows))
+    sides = ("-s", codes[0], "-t", codes[1], "--holdout", 0, "--destdir", tmp_path / "data")
+    nmtkit("preprocess", *sides, "--trainpref", tmp_path / "errors.tsv")
+    seen, run = batches_seen(), make_run(tmp_path / "data")
+    run.train("--max-epoch", 10)
+    decode = DataFolder.open(run.data).tokenizers.source.decode
+    assert all(decode([sources.ids])[0].islower() for sources, _, _ in seen)
 
 
 def test_a_prompt_and_start_token_are_kept_in_fine_tuning(
