@@ -1,6 +1,7 @@
 """How an option is declared, checked and read back from JSON or TOML."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from types import NoneType, UnionType
@@ -55,6 +56,8 @@ class Option(NamedTuple):
             wanted = "one of " + ", ".join(self.choices)
         elif not issubclass(type(value), int | float if self.kind is float else self.kind):
             wanted = f"of type {self.kind.__name__}"
+        elif self.kind is str and re.search(r"\d{100}", value):  # As in --max-time or --lines.
+            wanted = "a smaller number"
         elif self.kind not in (int, float):
             return
         elif not value >= (least := -largest if self.minimum is None else self.minimum):

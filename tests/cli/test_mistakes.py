@@ -54,6 +54,7 @@ def test_no_option_takes_a_number_that_would_overflow(nmtkit):
             for value in values.get(option.type, []):
                 said = nmtkit(name, f"{option.opts[-1]}={value}", fails=True).stderr
                 assert f"{option.opts[-1]} must be at " in said
+    assert "a smaller number" in nmtkit("translate", "--column", "9" * 5000, fails=True).stderr
 
 
 def test_python_is_held_to_the_same_numbers():
