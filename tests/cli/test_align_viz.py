@@ -213,6 +213,70 @@ def test_pointing_at_a_word_shows_its_links(page_of):
     assert page.locator("#threads path").count() > 0
 
 
+def test_find_says_what_it_found(page_of):
+    page = page_of("a key\nthe guest\nthe key\n", "a\nb\nc\n")
+    for wanted, said in ("key", ["2 of 2", "Line 3"]), ("cat", ["Not found", "Line 3"]):
+        page.fill("#find", wanted)
+        page.press("#find", "Enter")
+        assert texts(page, "#found, #place") == said
+
+
+def test_a_click_pins_a_word_through_every_layer(page_of):
+    page = page_of(SOURCE, TARGET)
+    page.click("#target span:text-is('Gast')")
+    page.hover("#source span:text-is('key')")
+    page.select_option("#layer", "1")
+    assert texts(page, "#texts .pointed") == ["Gast"]
+    page.click("#rows bdi:text-is('Gast')")
+    page.hover("#source span:text-is('key')")
+    assert texts(page, "#texts .pointed") == ["key"]
+
+
+def test_keys_reach_every_words_links(page_of):
+    page = page_of(f"{SOURCE}\nthe key", f"{TARGET}\nder Schlüssel")
+    texts(page, "#place")
+    page.focus("#grain")
+    for key in "Tab", *["ArrowRight"] * 3:
+        page.keyboard.press(key)
+    assert texts(page, "#readout bdi")[:2] == ["guest", "Gast"]
+    page.keyboard.press("ArrowDown")
+    assert texts(page, "#texts .pointed") == ["Gast"]
+    for key in "Escape", "ArrowRight":
+        page.keyboard.press(key)
+    assert texts(page, "#place, .pointed") == ["Line 2"]
+
+
+@pytest.mark.parametrize("width", [420, 1100])
+def test_a_long_map_scrolls_by_key_and_keeps_its_labels_in_sight(page_of, width):
+    long = [" ".join([text[:-1]] * 9) for text in (SOURCE, TARGET)]
+    page = page_of(*(f"{text}\na" for text in long))
+    page.set_viewport_size({"width": width, "height": 600})
+    texts(page, "#place")
+    page.press("#scroll", "ArrowRight")
+    page.wait_for_function("() => byId('scroll').scrollLeft > 0")
+    assert texts(page, "#place") == ["Line 1"]
+    page.evaluate("scrollTo(0, 1e5); byId('scroll').scrollTo(1e5, 1e5)")
+    corner = page.locator("#cells").bounding_box()
+    page.mouse.click(corner["x"] + corner["width"] - 5, corner["y"] + corner["height"] - 5)
+    assert texts(page, "#map .pointed") == ["key", "gefunden"]
+    for selector in "#columns .pointed bdi", "#rows .pointed bdi", "#readout":
+        box = page.locator(selector).bounding_box()
+        assert 0 <= box["x"] <= width - box["width"] and 0 <= box["y"] <= 600 - box["height"]
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_after_back_the_menus_and_the_map_agree(page_of):
+    page = page_of("a\nTokyo", "a\n東京 Schlüsselbund")
+    page.click("#next")
+    page.select_option("#grain", "subwords")
+    page.select_option("#layer", "2")
+    before = texts(page, "#place, #rows bdi"), page.inner_html("#cells")
+    page.goto("about:blank")
+    page.go_back()
+    assert (texts(page, "#place, #rows bdi"), page.inner_html("#cells")) == before
+    assert (page.input_value("#grain"), page.input_value("#layer")) == ("subwords", "2")
+
+
 @pytest.mark.parametrize(("head", "step"), [(0, "writing"), (3, "reading")])
 def test_page_has_the_attention_that_the_flags_give(page_of, draw, trained_model, head, step):
     page = page_of("the tired guest", "der müde Gast")

@@ -1,18 +1,15 @@
 // Draws one sentence at a time. Users' text enters the page as text nodes only.
 
-const byId = id => document.getElementById(id);
 const sentences = [...document.querySelectorAll(".sentence")].map(each => JSON.parse(each.text));
-const HINT = "Point at a word to see its links.";
+const HINT = "Point at a word to see its links, and click to pin it. Or Tab to a sentence, and use the arrow keys.";
+const SIDES = ["source", "target"];
+const NOWHERE = [null, null];
 const LINKED_PERCENT = 10;
 let current = 0;
 let shown = null; // The view on display, with its shares as rows of percentages.
 let drawings = 0;
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
+let pinned = null; // A column and a row, either of which may be null.
+let address = null;
 
 function tinted(node, percent) {
   node.style.setProperty("--share", `${percent}%`);
@@ -69,25 +66,29 @@ async function draw() {
   const shares = view
     && await (layer ? attentionShares(sentence, view, layer) : alignmentShares(view));
   if (drawing !== drawings) return;
+  const sameWords = view && view.rows === shown?.rows;
   shown = view ? { ...view, shares } : null;
   byId("line").value = sentence.line;
   byId("previous").disabled = current === 0;
   byId("next").disabled = current === sentences.length - 1;
   byId("head").disabled = byId("step").disabled = !layer;
   byId("place").textContent = sentence.title;
-  byId("map").hidden = !view;
-  ["source", "target"].forEach((id, side) => {
+  byId("scroll").hidden = !view;
+  SIDES.forEach((id, side) => {
     byId(id).dir = sentence.directions[side];
     fill(id, view ? runningText(side ? view.rows : view.columns) : [sentence.texts[side]]);
   });
   if (view) drawMap(sentence.directions[0], layer);
-  point(null, null);
+  if (!sameWords) byId("scroll").scrollTo(sentence.directions[0] === "rtl" ? byId("map").offsetWidth : 0, 0);
+  pin(sameWords ? pinned : null);
   document.body.ariaBusy = false;
 }
 
 function runningText(units) {
   const className = byId("grain").value === "subwords" ? "split" : "";
-  return units.flatMap(([text, , space]) => [element("span", className, text), space ? " " : ""]);
+  // Tab stops once in each sentence.
+  return units.flatMap(([text, , space], unit) =>
+    [Object.assign(element("span", className, text), { tabIndex: unit ? -1 : 0 }), space ? " " : ""]);
 }
 
 function drawMap(direction, layer) {
@@ -106,12 +107,23 @@ function drawMap(direction, layer) {
   fill("cells", [...cells, ...signs]);
   byId("cells").style.gridTemplate =
     `repeat(${rows.length}, var(--cell)) / repeat(${columns.length}, var(--cell))`;
+  fitLabels();
+}
+
+// Slanted labels read better, but in a map that scrolls they would run out of sight.
+function fitLabels() {
+  const map = byId("map");
+  map.classList.remove("upright");
+  byId("corner").style.width = `${byId("rows").getBoundingClientRect().width}px`;
+  const upright = map.classList.toggle("upright", map.offsetWidth > byId("scroll").clientWidth);
   const widths = [...byId("columns").querySelectorAll("bdi")].map(each => each.offsetWidth);
-  byId("columns").style.height = `${0.77 * Math.max(...widths) + 16}px`;
+  byId("columns").style.height = `${(upright ? 1 : 0.77) * Math.max(...widths) + 16}px`;
 }
 
 const nodesOf = (side, unit) =>
   (side ? ["target", "rows"] : ["source", "columns"]).map(id => byId(id).children[unit]);
+
+const sharesOf = (side, unit) => side ? [...shown.shares[unit]] : shown.shares.map(row => row[unit]);
 
 // Shows the links of a source word, of a target word, or with both, their cell.
 function point(column, row) {
@@ -128,7 +140,7 @@ function point(column, row) {
     byId("cells").prepend(placed(element("i", "beam"), area));
   });
   const side = +(row !== null), own = side ? row : column;
-  const shares = side ? [...shown.shares[row]] : shown.shares.map(each => each[column]);
+  const shares = sharesOf(side, own);
   const partners = [...shares.keys()]
     .filter(unit => side && column !== null ? unit === column : shares[unit] >= LINKED_PERCENT)
     .sort((first, second) => shares[second] - shares[first]);
@@ -143,7 +155,32 @@ function point(column, row) {
     side ? ` (probability ${shown.probabilities[row]}%): ` : ": ",
     ...partners.flatMap((unit, n) => [n ? ", " : "", word(there, unit), ` ${shares[unit]}%`]),
     partners.length ? "" : "no link",
+    pinned ? " · Pinned; click again or press Esc." : "",
   ]);
+}
+
+// A pinned word keeps its links wherever the pointer goes, and through every layer and head.
+function pin(place) {
+  pinned = place;
+  byId("texts").classList.toggle("pinned", Boolean(place));
+  point(...(place ?? NOWHERE));
+}
+
+const placeOf = (side, unit) => side ? [null, unit] : [unit, null];
+
+function strongestPartner(side, unit) {
+  const shares = sharesOf(side, unit);
+  return shares.indexOf(Math.max(...shares));
+}
+
+// Scrolls the map, and not the page, to a word's strongest link.
+function reveal(side, unit) {
+  const partner = strongestPartner(side, unit), frame = byId("scroll").getBoundingClientRect();
+  const [column, row] = (side ? [partner, unit] : [unit, partner])
+    .map((own, axis) => nodesOf(axis, own)[1].getBoundingClientRect());
+  const corner = byId("corner").getBoundingClientRect();
+  byId("scroll").scrollBy(
+    column.left - (corner.right + frame.right) / 2, row.top - (corner.bottom + frame.bottom) / 2);
 }
 
 function thread(column, row, percent) {
@@ -162,42 +199,96 @@ function thread(column, row, percent) {
 function go(number) {
   if (!sentences[number]) return;
   current = number;
-  history.replaceState(null, "", `#${sentences[number].anchor}`);
+  sayFound("", false);
   draw();
+  address.write(sentences[number].anchor);
 }
 
 function followAddress() {
-  const named = ({ anchor }) => `#${anchor}-`.startsWith(`${location.hash}-`);
+  const [wanted] = location.hash.split("&");
+  const named = ({ anchor }) => `#${anchor}-`.startsWith(`${wanted}-`);
   current = Math.max(0, sentences.findIndex(named));
+  address.read();
   draw();
 }
 
 function find() {
   const wanted = byId("find").value.normalize().toLowerCase();
+  if (!wanted) return;
   const hits = [...sentences.keys()]
     .filter(number => sentences[number].texts.some(text => text.toLowerCase().includes(wanted)));
-  byId("find").setCustomValidity(hits.length ? "" : "Not found");
-  go(hits.find(number => number > current) ?? hits[0]);
+  const next = Math.max(0, hits.findIndex(number => number > current));
+  go(hits[next]);
+  sayFound(hits.length ? `${next + 1} of ${hits.length}` : "Not found", !hits.length);
 }
 
+function sayFound(text, failed) {
+  byId("found").textContent = text;
+  byId("find").setCustomValidity(failed ? text : "");
+}
+
+function cellAt({ clientX, clientY }) {
+  const box = byId("cells").getBoundingClientRect();
+  const unitAt = (share, { length }) => Math.max(0, Math.min(length - 1, (share * length) | 0));
+  const across = byId("cells").dir === "rtl" ? box.right - clientX : clientX - box.left;
+  const down = clientY - box.top;
+  return [unitAt(across / box.width, shown.columns), unitAt(down / box.height, shown.rows)];
+}
+
+const unitIn = (id, node) => [...byId(id).children].findIndex(child => child.contains(node));
+
 function followPointer() {
+  const hover = place => pinned || point(...place);
+  const toggle = place => pin(String(place) === String(pinned) ? null : place);
   const sides = { source: 0, columns: 0, target: 1, rows: 1, doubts: 1 };
   for (const [id, side] of Object.entries(sides)) {
-    byId(id).onpointerover = ({ target }) => {
-      const unit = [...byId(id).children].findIndex(child => child.contains(target));
-      if (unit >= 0) point(side ? null : unit, side ? unit : null);
+    const onWord = act => ({ target }) => {
+      const unit = unitIn(id, target);
+      if (unit >= 0) act(unit);
     };
+    byId(id).onpointerover = onWord(unit => hover(placeOf(side, unit)));
+    byId(id).onclick = onWord(unit => {
+      toggle(placeOf(side, unit));
+      if (pinned && SIDES.includes(id)) reveal(side, unit);
+    });
   }
-  byId("cells").onpointermove = ({ clientX, clientY }) => {
-    const box = byId("cells").getBoundingClientRect();
-    const unitAt = (share, { length }) => Math.max(0, Math.min(length - 1, (share * length) | 0));
-    const across = byId("cells").dir === "rtl" ? box.right - clientX : clientX - box.left;
-    const down = clientY - box.top;
-    point(unitAt(across / box.width, shown.columns), unitAt(down / box.height, shown.rows));
+  byId("cells").onpointermove = event => hover(cellAt(event));
+  byId("cells").onclick = event => toggle(cellAt(event));
+  byId("texts").onpointerleave = byId("map").onpointerleave = () => hover(NOWHERE);
+}
+
+// In a sentence the arrows go from word to word, and up or down to the word's strongest link. In
+// the map they scroll it, and elsewhere they go from sentence to sentence.
+function followKeys() {
+  const select = (side, unit) => {
+    const word = byId(SIDES[side]).children[unit];
+    if (!word) return;
+    for (const each of byId(SIDES[side]).children) each.tabIndex = each === word ? 0 : -1;
+    word.focus();
+    pin(placeOf(side, unit));
+    reveal(side, unit);
   };
-  // A finger leaves as soon as it has tapped.
-  byId("texts").onpointerleave = byId("map").onpointerleave = ({ pointerType }) => {
-    if (pointerType === "mouse") point(null, null);
+  SIDES.forEach((id, side) => byId(id).addEventListener("focusin", ({ target }) => {
+    if (target.matches(":focus-visible")) select(side, unitIn(id, target)); // Not by a click.
+  }));
+  document.onkeydown = event => {
+    const { key, target, altKey, ctrlKey, metaKey } = event;
+    if (altKey || ctrlKey || metaKey || target.matches("input, select")) return;
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    const side = SIDES.findIndex(id => byId(id).contains(target));
+    if (key === "Escape") {
+      pin(null);
+      target.blur();
+    } else if (side >= 0) {
+      const text = byId(SIDES[side]), unit = unitIn(text.id, target);
+      if (step) select(side, unit + (text.dir === "rtl" ? -step : step));
+      else if (key === "Home" || key === "End") select(side, key === "End" ? text.children.length - 1 : 0);
+      else if (key === (side ? "ArrowUp" : "ArrowDown")) select(1 - side, strongestPartner(side, unit));
+      else return;
+      event.preventDefault();
+    } else if (step && !(target.id === "scroll" && target.scrollWidth > target.clientWidth)) {
+      go(current + step);
+    }
   };
 }
 
@@ -208,8 +299,9 @@ function setUp() {
   const grain = start.subwords ? "subwords" : "words";
   const chosen = { layer: start.layer ?? 0, head: start.head ?? 0, step: start.step, grain };
   for (const [id, value] of Object.entries(chosen)) {
-    Object.assign(byId(id), { value: value ?? "writing", onchange: draw });
+    Object.assign(byId(id), { value: value ?? "writing", onchange: () => go(current) });
   }
+  address = new Address(Object.keys(chosen));
   byId("count").textContent = `of ${sentences.at(-1).line}`;
   byId("previous").onclick = () => go(current - 1);
   byId("next").onclick = () => go(current + 1);
@@ -222,11 +314,13 @@ function setUp() {
   byId("find").onkeydown = ({ key }) => {
     if (key === "Enter") find();
   };
-  document.onkeydown = ({ key, target, altKey, metaKey }) => {
-    const move = { ArrowLeft: -1, ArrowRight: 1 }[key];
-    if (move && !altKey && !metaKey && !target.matches("input, select")) go(current + move);
-  };
+  byId("find").oninput = () => sayFound("", false);
   followPointer();
+  followKeys();
+  window.onresize = () => {
+    if (shown) fitLabels();
+    pin(pinned); // The words have moved under their threads.
+  };
   window.onhashchange = followAddress;
   document.querySelector("nav").hidden = false;
   followAddress();
