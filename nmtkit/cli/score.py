@@ -132,7 +132,9 @@ def score(
         from nmtkit.reports.scores.inputs import TestFiles
         from nmtkit.reports.scores.report import Outputs, report_scores
 
-        texts = TestFiles(translations, names, references, source, docs).read(encoding)
+        files = TestFiles(translations, names, references, source, docs)
+        texts = files.read(encoding)
+        files.notice_blank_references(texts)
         config = replace(config, by_length=True) if plot else config
         outputs, listed = Outputs(output, plot, html), bool(systems)
         report_scores(

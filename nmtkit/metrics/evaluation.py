@@ -27,6 +27,11 @@ class Texts(NamedTuple):
     def lines(self) -> int:
         return len(next(iter(self.systems.values())))
 
+    @property
+    def blank_references(self) -> list[list[int]]:
+        """For each reference, its lines with no text."""
+        return [[n for n, line in enumerate(own) if not line.strip()] for own in self.references]
+
     def references_of(self, line: int) -> list[str]:
         return [reference[line] for reference in self.references]
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 PERCENTILES = (5, 25, 50, 75, 95)
 # Sentences are ranked by it: a short line often shares no n-gram of words with a good reference.
 RANKING_METRIC = "chrf"
+_LOWER_IS_BETTER = {"ter"}
 
 notices = logging.getLogger(__name__)
 
@@ -61,6 +62,22 @@ class Findings:
         }
 
     @cached_property
+    def ranks(self) -> dict[str, dict[str, int]]:
+        """For each system and metric, from 1. Equal scores share a rank."""
+        found: dict[str, dict[str, int]] = {system: {} for system in self.systems}
+        for metric, scores in zip(
+            self.metrics, zip(*self.scores.values(), strict=True), strict=True
+        ):
+            values = [score.value for score in scores]
+            ordered = sorted(values, reverse=metric not in _LOWER_IS_BETTER)
+            for system, value in zip(self.systems, values, strict=True):
+                found[system][metric] = 1 + ordered.index(value)
+        return found
+
+    def best_first(self, metric: str) -> list[str]:
+        return sorted(self.systems, key=lambda system: self.ranks[system][metric])
+
+    @cached_property
     def labels(self) -> dict[str, str]:
         """The metrics' names for people."""
         evaluation = self._evaluation
@@ -95,7 +112,8 @@ class Findings:
         for metric in self.metrics:
             counts = list(self._evaluation.statistics[metric].values())
             measure = partial(value_of, self._evaluation.specs[metric])
-            results = estimates(counts, measure, self.config.paired_test, self.config.seed)
+            best = self.systems.index(self.best_first(metric)[0])
+            results = estimates(counts, measure, self.config.paired_test, self.config.seed, best)
             for system, estimate in zip(self.systems, results, strict=True):
                 found[system][metric] = estimate
         return found
@@ -125,6 +143,11 @@ class Findings:
         )
         return sorted(with_text, key=lambda each: (each.rank_value, -len(references[each.line])))
 
+    def very_bad(self, system: str) -> set[int]:
+        return {
+            each.line for each in self.ranked(system) if each.rank_value < self.config.bad_below
+        }
+
     def distribution(self, system: str) -> Distribution:
         from nmtkit.metrics.faults import FAULTS
 
@@ -133,13 +156,12 @@ class Findings:
             metric: _percentiles([each.values[metric] for each in sentences])
             for metric in self._evaluation.specs
         }
-        very_bad = sum(each.rank_value < self.config.bad_below for each in sentences)
         faults: dict[str, int | None] = {
             fault: sum(fault in each.faults for each in sentences) for fault in FAULTS
         }
         if self.texts.sources is None:
             faults["copied"] = None
-        return Distribution(len(sentences), percentiles, very_bad, faults)
+        return Distribution(len(sentences), percentiles, len(self.very_bad(system)), faults)
 
     def _sentences(self, system: str) -> list[Sentence]:
         from nmtkit.metrics.faults import faults_of

@@ -5,6 +5,7 @@ at once, which takes gigabytes for a large test set; here they are drawn and sum
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,25 +30,32 @@ class Estimate(NamedTuple):
     mean: float  # Over the resamples.
     ci: float  # Half the width of the 95% interval.
     p: float | None  # Of so large a difference from the first system, were the two equally good.
+    p_against_best: float | None
 
 
 def estimates(
-    systems: Sequence[Statistics], measure: Measure, test: str, seed: int
+    systems: Sequence[Statistics], measure: Measure, test: str, seed: int, best: int = 0
 ) -> list[Estimate]:
     """`test` is `bs` for the paired bootstrap, `ar` for approximate randomization, or `none`."""
     counts = np.array(systems, np.float64)  # [systems, lines, counts]
     resampled = _bootstrap(counts, measure, seed)
     actual = _measured(counts.sum(axis=1), measure)
+
+    @cache
+    def p_value(baseline: int, system: int) -> float | None:
+        if system == baseline or test == "none":
+            return None
+        if test == "ar":
+            by_chance = _shuffled(counts[baseline], counts[system], measure, seed)
+        else:
+            differences = np.abs(resampled[system] - resampled[baseline])
+            by_chance = differences - differences.mean()
+        return _p_value(by_chance, abs(actual[system] - actual[baseline]))
+
     found = []
     for system, scores in enumerate(resampled):
-        p, difference = None, abs(actual[system] - actual[0])
-        if system and test == "bs":
-            differences = np.abs(scores - resampled[0])
-            p = _p_value(differences - differences.mean(), difference)
-        elif system and test == "ar":
-            p = _p_value(_shuffled(counts[0], counts[system], measure, seed), difference)
         mean, ci = estimate_ci(scores)
-        found.append(Estimate(float(mean), float(ci), p))
+        found.append(Estimate(float(mean), float(ci), p_value(0, system), p_value(best, system)))
     return found
 
 

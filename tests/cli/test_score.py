@@ -44,7 +44,8 @@ def test_prints_bleu_and_chrf_with_signatures(nmtkit, reference):
             f"{expected.score:.2f}",
             str(metric.get_signature()),
         ]
-    assert outcome.stderr == ""
+    [notice] = outcome.stderr.splitlines()
+    assert "is blank in 1 of 3 lines" in notice
 
 
 @pytest.mark.parametrize("threads", [1, 2])

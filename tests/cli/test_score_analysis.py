@@ -70,9 +70,35 @@ def test_a_system_does_not_differ_from_itself(texts, found, test):
 def test_the_table_has_the_figures_of_the_json(texts, found, nmtkit):
     row = nmtkit("score", "-r", "ref", "a", "b", "--name=old", "--name=new").lines[3].split()
     system = found("a", "b")["systems"][1]
-    _, ci, p = system["confidence"]["bleu"].values()
-    assert row[:4] == ["new", f"{system['bleu']:.2f}", f"±{ci:.2f}", f"{p:.4f}" + "*" * (p < 0.05)]
+    _, ci, p, _ = system["confidence"]["bleu"].values()
+    assert row[:4] == ["new", f"{system['bleu']:.2f}", f"±{ci:.2f}", f"{p:.4f}" + "*↓" * (p < 0.05)]
     assert found("-i", "b", "--confidence")["confidence"]["bleu"]["ci"] == ci
+
+
+@pytest.mark.parametrize("test", ["bs", "ar"])
+def test_the_best_is_tested_against_each_of_the_others(texts, write, found, test):
+    write(poor=[line[:12] for line in texts["ref"]])
+    flags = "--metrics=ter", "--paired-test", test
+    ours = found("poor", "b", "a", *flags)["systems"]
+    assert [system["ranks"] for system in ours] == [{"ter": 3}, {"ter": 2}, {"ter": 1}]
+    best_first = found("a", "b", "poor", *flags)["systems"]
+    expected = [system["confidence"]["ter"]["p"] for system in reversed(best_first)]
+    assert [system["confidence"]["ter"]["p_against_best"] for system in ours] == expected
+
+
+def test_a_star_says_which_way_it_points(texts, write, nmtkit):
+    write(poor=[line[:12] for line in texts["ref"]], same=texts["ref"])
+    lines = nmtkit("score", "-r", "ref", "a", "poor", "same", "ref", "--metrics=bleu,ter").lines
+    assert [line.split()[3::3] for line in lines[3:5]] == [["0.0010*↓"] * 2, ["0.0010*↑"] * 2]
+    assert "Best TER: same, but not significantly ahead of ref." in lines
+
+
+def test_blank_references_are_counted(write, nmtkit):
+    write(ref=["a b", " ", "", "c"], other=["a b", "c", "d", "e"], a=["a b", "", "x", "c"])
+    outcome = nmtkit("score", "-r", "ref", "-r", "other", "a", "--json")
+    assert json.loads(outcome.stdout)["blank_references"] == [2, 0]
+    assert outcome.stderr.startswith("ref is blank in 2 of 4 lines, first in line 2. In 1 of those")
+    assert "other" not in outcome.stderr
 
 
 def test_a_few_lines_get_no_test(write, nmtkit):
@@ -232,6 +258,65 @@ def test_the_page_sorts_searches_and_marks(write, nmtkit, open_page, tmp_path):
     for first in SHOWN, "d":
         table.get_by_role("button", name="lines").click()
         assert table.locator("tbody th").first.inner_text() == first
+
+
+@pytest.fixture
+def report(write, nmtkit, open_page, tmp_path):
+    """In line 1, only a is bad. In line 2, it is further behind c, but no worse than b."""
+    usual = [f"Satz Nummer {n} steht hier." for n in range(20)]
+    write(
+        ref=["Der rote Hund bellt.", "Guten Morgen", "", "", *usual],
+        a=["Der rote Hund", "", "", "", *(line[:14] for line in usual)],
+        b=["Der rote Hund bellt.", "", "", "", *(line[:20] for line in usual)],
+        c=["Der rote Hund bellt.", "Guten Morgen", "Zu viel", "", *usual],
+    )
+    nmtkit("score", "-r", "ref", "a", "c", "b", "--html=r.html")
+    return open_page(tmp_path / "r.html")
+
+
+def test_the_page_ranks_the_systems(report):
+    ranking = report.locator(".figures").first
+    assert ranking.locator("tbody th").all_inner_texts() == ["1. c", "2. b", "3. a"]
+    assert ranking.locator("tr:has(strong) th").all_inner_texts() == ["1. c"]
+    assert "Best BLEU: c, significantly ahead of every other system." in ranking.inner_text()
+    report.select_option("#order", "behind")
+    titles = report.locator("article h3").all_inner_texts()
+    assert titles[0] == "Line 1" and "Line 2" in titles[-2:]
+
+
+def test_each_count_of_faults_leads_to_as_many_sentences(report):
+    links = report.locator("td a").all()
+    assert len(links) >= 5
+    for link in links:
+        link.click()
+        assert report.locator("article").count() == int(link.inner_text().split()[0])
+
+
+def test_a_line_is_found_by_its_number(report):
+    report.select_option("#filter", "empty")
+    report.fill("#line", "17")
+    assert report.locator("article h3").all_inner_texts() == ["Line 17"]
+    for number, said in ("4", "Line 4 is blank."), ("25", "There is no line 25; the last is 24."):
+        report.fill("#line", number)
+        assert report.inner_text("#count") == said
+
+
+def test_after_back_the_menus_and_the_sentences_agree(report):
+    def state():
+        menus = [report.input_value(f"#{name}") for name in ("system", "filter", "search")]
+        return menus, report.locator("article h3").all_inner_texts()
+
+    report.select_option("#system", "b")
+    report.fill("#search", "nummer 7 ")
+    assert state() == (searched := (["2", "all", "nummer 7 "], ["Line 12"]))
+    report.locator("td a").first.click()
+    assert state() == (linked := (["0", "very_bad", ""], ["Line 2"]))
+    report.goto("about:blank")
+    report.go_back()
+    assert state() == linked
+    report.go_back()
+    report.wait_for_function("() => byId('search').value")
+    assert state() == searched
 
 
 def test_gives_every_published_wmt22_score(nmtkit, real_data, monkeypatch):

@@ -10,6 +10,7 @@ def as_json(findings: Findings, lists_systems: bool) -> str:
     systems = {system: _describe(findings, system) for system in findings.systems}
     described: dict[str, Any] = dict(*systems.values()) if len(systems) == 1 else {}
     described["lines"] = findings.texts.lines
+    described["blank_references"] = list(map(len, findings.texts.blank_references))
     described["signatures"] = findings.signatures(findings.wants_estimates)
     if findings.config.by_length:
         described["length_unit"] = findings.lengths[0]
@@ -21,6 +22,8 @@ def as_json(findings: Findings, lists_systems: bool) -> str:
 def _describe(findings: Findings, system: str) -> dict[str, Any]:
     config = findings.config
     described: dict[str, Any] = {score.metric: score.value for score in findings.scores[system]}
+    if len(findings.systems) > 1:
+        described["ranks"] = findings.ranks[system]
     if findings.wants_estimates:
         estimates = findings.estimates[system]
         described["confidence"] = {metric: each._asdict() for metric, each in estimates.items()}

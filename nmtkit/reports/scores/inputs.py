@@ -1,5 +1,6 @@
 """The files of a test set, read side by side, and a name for each system."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from nmtkit.errors import NmtkitError
 from nmtkit.metrics.corpus import composed
 from nmtkit.metrics.evaluation import Texts
+from nmtkit.plural import counted
 from nmtkit.text.lines import input_name, is_standard_stream, read_parallel
 
 
@@ -33,6 +35,19 @@ class TestFiles(NamedTuple):
             next(columns) if self.source else None,
             next(columns) if self.documents else None,
         )
+
+    def notice_blank_references(self, texts: Texts) -> None:
+        for path, blank in zip(self.references, texts.blank_references, strict=True):
+            if blank:
+                translated = sum(
+                    any(own[n].strip() for own in texts.systems.values()) for n in blank
+                )
+                logging.getLogger(__name__).warning(
+                    f"{input_name(path)} is blank in {len(blank):,} of "
+                    f"{counted(texts.lines, 'line')}, first in line {blank[0] + 1:,}."
+                    + f" In {translated:,} of those a translation has text, which matches nothing "
+                    "there. Check that the files are aligned." * bool(translated)
+                )
 
     def _names(self) -> list[str]:
         if self.names and not len(self.systems) == len(self.names) == len(set(self.names)):

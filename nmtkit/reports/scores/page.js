@@ -1,29 +1,32 @@
 // Users' text enters the page only as text nodes.
 const PAGE = 50;
-const byId = (id) => document.getElementById(id);
+const CONTROLS = ["search", "line", "system", "order", "filter"];
+const address = new Address(CONTROLS);
 const folded = (text) => text.normalize("NFC").toLowerCase();
 
 const lines = LINES.map(([number, name, source, references, outputs]) => ({
   number, name, source, references,
-  outputs: outputs.map(([text, value, faults, missed, added]) => ({ text, value, faults, missed, added })),
+  outputs: outputs.map(([text, value, veryBad, faults, missed, added]) =>
+    ({ text, value, veryBad, faults, missed, added })),
 }));
 
-function lead(line, system) {
+// How far a system is above the lowest or the highest of the others.
+function lead(line, system, pick) {
   const others = line.outputs.filter((_, place) => place !== system).map((each) => each.value);
-  return line.outputs[system].value - Math.max(...others);
+  return line.outputs[system].value - pick(...others);
 }
 
 const ORDERS = {
   worst: (line, system) => line.outputs[system].value,
   best: (line, system) => -line.outputs[system].value,
-  behind: lead,
-  ahead: (line, system) => -lead(line, system),
+  behind: (line, system) => lead(line, system, Math.min),
+  ahead: (line, system) => -lead(line, system, Math.max),
   longest: (line) => -(line.source || line.references[0]).length,
   line: (line) => line.number,
 };
 
 function passes(output, filter) {
-  if (filter === "very_bad") return output.value < BAD_BELOW;
+  if (filter === "very_bad") return output.veryBad;
   if (filter === "any") return output.faults.length > 0;
   return filter === "all" || output.faults.includes(filter);
 }
@@ -31,12 +34,6 @@ function passes(output, filter) {
 function mentions(line, query) {
   const texts = () => [line.name, line.source, ...line.references, ...line.outputs.map((each) => each.text)];
   return (line.searched ??= folded(texts().join("\n"))).includes(query);
-}
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  for (const child of children) made.append(child);
-  return made;
 }
 
 // The stretches count code points, as Python does, where a JavaScript string counts UTF-16 units.
@@ -65,7 +62,7 @@ function draw(line, system) {
     text.append(...output.faults.map((fault) => element("span", "fault", FAULTS[fault])));
     article.append(
       element("div", place === system ? "label chosen" : "label", SYSTEMS[place]),
-      element("div", output.value < BAD_BELOW ? "value very-bad" : "value", output.value.toFixed(1)),
+      element("div", output.veryBad ? "value very-bad" : "value", output.value.toFixed(1)),
       text,
     );
   });
@@ -74,17 +71,26 @@ function draw(line, system) {
 
 let listed = [];
 
+function whyNone() {
+  const number = +byId("line").value;
+  if (!byId("line").value) return "No sentence matches.";
+  const exists = Number.isInteger(number) && number >= 1 && number <= LINE_COUNT;
+  return exists ? `Line ${number} is blank.` : `There is no line ${number}; the last is ${LINE_COUNT}.`;
+}
+
 function showMore() {
   const list = byId("list"), system = byId("system").selectedIndex, shown = list.children.length;
   list.append(...listed.slice(shown, shown + PAGE).map((line) => draw(line, system)));
-  byId("count").textContent = `${list.children.length} of ${listed.length} sentences`;
+  byId("count").textContent = listed.length ? `${list.children.length} of ${listed.length} sentences` : whyNone();
   byId("more").hidden = list.children.length === listed.length;
 }
 
 function refresh() {
   const system = byId("system").selectedIndex, filter = byId("filter").value;
   const key = ORDERS[byId("order").value], query = folded(byId("search").value.trim());
+  const number = byId("line").value;
   listed = lines
+    .filter((line) => !number || line.number === +number)
     .filter((line) => passes(line.outputs[system], filter) && (!query || mentions(line, query)))
     .map((line) => [key(line, system), line])
     .sort((one, other) => one[0] - other[0])
@@ -107,7 +113,35 @@ function sortTable(heading) {
   heading.ariaSort = rising ? "ascending" : "descending";
 }
 
-for (const id of ["search", "system", "order", "filter"]) byId(id).addEventListener("input", refresh);
+// A line is found whatever was filtered before, and a filter is not held to that one line.
+function onInput({ target }) {
+  if (target.id === "line") [byId("search").value, byId("filter").value] = ["", "all"];
+  else if (target.id !== "system") byId("line").value = "";
+  refresh();
+  address.write("sentences");
+}
+
+function followAddress() {
+  address.read();
+  refresh();
+}
+
+function followLink(event) {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", this.id === "down" ? address.hash("sentences") : this.hash);
+  followAddress();
+  byId("sentences").scrollIntoView();
+  byId("filter").focus({ preventScroll: true });
+}
+
+for (const id of CONTROLS) byId(id).oninput = onInput;
+for (const link of document.links) link.onclick = followLink;
 for (const heading of document.querySelectorAll("thead th")) heading.onclick = () => sortTable(heading);
 byId("more").onclick = showMore;
-refresh();
+window.onhashchange = followAddress;
+followAddress();
+// After Back or a reload the browser scrolls to where the reader was.
+if (location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+  byId("sentences").scrollIntoView();
+}

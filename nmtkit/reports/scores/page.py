@@ -22,13 +22,14 @@ def write_page(findings: Findings, path: Path) -> None:
         harmless=harmless,
         systems=list(map(harmless, findings.systems)),
         comparison=tables.comparison(findings),
+        ranking=tables.ranking(findings) if len(findings.systems) > 1 else None,
         distributions=list(tables.distributions(findings)),
         lengths=list(tables.by_length(findings)),
         documents=list(tables.by_document(findings)) if findings.documents else [],
         distribution_chart=as_inline_svg(distribution_chart(findings)),
         length_chart=as_inline_svg(length_chart(findings)),
         metric=findings.labels[RANKING_METRIC],
-        bad_below=findings.config.bad_below,
+        line_count=findings.texts.lines,
         faults=FAULTS,
         lines=_lines(findings),
     )
@@ -40,6 +41,7 @@ def _lines(findings: Findings) -> Iterator[list[Any]]:
     """As arrays, whose places page.js names: keys would be a large part of the file."""
     texts = findings.texts
     documents = {line: name for name, lines in findings.documents.items() for line in lines}
+    very_bad = list(map(findings.very_bad, findings.systems))
     for line, sentences in enumerate(zip(*findings.sentences.values(), strict=True)):
         references = list(map(harmless, texts.references_of(line)))
         translations = [harmless(own[line]) for own in texts.systems.values()]
@@ -47,8 +49,8 @@ def _lines(findings: Findings) -> Iterator[list[Any]]:
             continue
         marks = {text: differences(references[0], text) for text in set(translations)}
         outputs = [
-            [text, round(sentence.rank_value, 2), sentence.faults, *marks[text]]
-            for text, sentence in zip(translations, sentences, strict=True)
+            [text, round(sentence.rank_value, 2), int(line in bad), sentence.faults, *marks[text]]
+            for text, sentence, bad in zip(translations, sentences, very_bad, strict=True)
         ]
         source = harmless(texts.source_of(line) or "")
         yield [line + 1, harmless(documents.get(line, "")), source, references, outputs]

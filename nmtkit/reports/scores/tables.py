@@ -1,6 +1,6 @@
 """Findings as tables of text, the same for a terminal and a page."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -22,6 +22,9 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    # For a page: the (row, column) of each best score, and the sentences that each column counts.
+    best: Collection[tuple[int, int]] = ()
+    filters: Sequence[str] = ()
 
     def __str__(self) -> str:
         rows = [[harmless(row[0]), *row[1:]] for row in self.rows]
@@ -49,20 +52,55 @@ def paired_test_note(test: str, baseline: str) -> str:
 
 
 def comparison(findings: Findings) -> Table:
-    baseline, test = findings.systems[0], findings.config.paired_test
-    estimated = bool(findings.estimates[baseline])
-    tested = estimated and len(findings.systems) > 1 and test != "none"
-    header, rows = ["system"], [[system] for system in findings.systems]
+    """In the order given, each tested against the first."""
+    table = _scores(findings, ranked=False)
+    signatures = findings.signatures(with_resampling=True)
+    notes = [f"{findings.labels[metric]}: {text}" for metric, text in signatures.items()]
+    return table._replace(notes=[*table.notes, *notes])
+
+
+def ranking(findings: Findings) -> Table:
+    """Best first by the first metric, each tested against the best by each metric."""
+    table, first = _scores(findings, ranked=True), findings.metrics[0]
+    rows = [[f"{findings.ranks[name][first]}. {name}", *cells] for name, *cells in table.rows]
+    return table._replace(title=f"{table.title}, ranked by {findings.labels[first]}", rows=rows)
+
+
+def _scores(findings: Findings, ranked: bool) -> Table:
+    systems = findings.best_first(findings.metrics[0]) if ranked else findings.systems
+    estimated, several = bool(findings.estimates[systems[0]]), len(systems) > 1
+    tested = estimated and several and findings.config.paired_test != "none"
+    header, rows, best, notes = ["system"], [[system] for system in systems], set(), []
     for column, metric in enumerate(findings.metrics):
         header += [findings.labels[metric], *["95% CI"] * estimated, *["p"] * tested]
-        for row, system in zip(rows, findings.systems, strict=True):
+        for place, (row, system) in enumerate(zip(rows, systems, strict=True)):
+            rank = findings.ranks[system][metric]
+            if several and rank == 1:
+                best.add((place, len(row)))
             row.append(figure(findings.scores[system][column].value))
             if estimate := findings.estimates[system].get(metric):
-                row += [f"±{estimate.ci:.2f}", *[p_value(estimate.p)] * tested]
-    notes = [paired_test_note(test, baseline)] if tested else []
-    signatures = findings.signatures(with_resampling=True)
-    notes += [f"{findings.labels[metric]}: {text}" for metric, text in signatures.items()]
-    return Table(f"Scores on {counted(findings.texts.lines, 'line')}", header, rows, notes)
+                p = estimate.p_against_best if ranked else estimate.p
+                better = not ranked and rank < findings.ranks[systems[0]][metric]
+                arrow = " " if p is None or p >= SIGNIFICANT else "↑" if better else "↓"
+                row += [f"±{estimate.ci:.2f}", *[p_value(p) + arrow] * tested]
+    if tested:
+        against = "the best, in bold" if ranked else systems[0]
+        notes = [paired_test_note(findings.config.paired_test, against) + " ↑ is better, ↓ worse."]
+        notes += [_verdict(findings, metric) for metric in findings.metrics]
+    return Table(f"Scores on {counted(findings.texts.lines, 'line')}", header, rows, notes, best)
+
+
+def _verdict(findings: Findings, metric: str) -> str:
+    best, *others = findings.best_first(metric)
+    close = [
+        system
+        for system in others
+        if (findings.estimates[system][metric].p_against_best or 0) >= SIGNIFICANT
+    ]
+    lead = "significantly ahead of " + ("every other system" if others[1:] else others[0])
+    if close:
+        lead = f"but not significantly ahead of {', '.join(close)}"
+    return f"Best {findings.labels[metric]}: {best}, {lead}."
 
 
 def distributions(findings: Findings) -> Iterator[Table]:
@@ -85,7 +123,8 @@ def distributions(findings: Findings) -> Iterator[Table]:
     notes = [f"Very bad: {findings.labels[RANKING_METRIC]} below {findings.config.bad_below:g}."]
     if findings.texts.sources is None:
         notes.append("Copied lines are found only with --source.")
-    yield Table("Lines with faults", ["system", "very bad", *FAULTS.values()], rows, notes)
+    header, filters = ["system", "very bad", *FAULTS.values()], ["very_bad", *FAULTS]
+    yield Table("Lines with faults", header, rows, notes, filters=filters)
 
 
 def by_length(findings: Findings) -> Iterator[Table]:
