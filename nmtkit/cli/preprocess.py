@@ -18,7 +18,8 @@ from nmtkit.plural import counted
     "--trainpref",
     multiple=True,
     required=True,
-    help="Training text: PREFIX of PREFIX.LANG[.gz], or a TSV file. Repeat it to mix corpora.",
+    help="Training text: PREFIX of PREFIX.LANG[.gz], or a TSV or CSV file. "
+    "Repeat it to mix corpora.",
 )
 @click.option(
     "--weight",

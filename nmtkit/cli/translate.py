@@ -25,7 +25,7 @@ from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConf
     show_default=True,
     help="The split of DATA to translate: test, valid, test1, valid1 and so on.",
 )
-@click.option("--glossary", type=options.PATH, help="TSV of source terms and their translations.")
+@click.option("--glossary", type=options.PATH, help="TSV or CSV of terms and their translations.")
 @click.option(
     "--replace-unk",
     metavar="[DICT]",
@@ -70,28 +70,31 @@ def translate(
     options.collect_garbage_seldom()
     from nmtkit.data.manifest import DataFolder
     from nmtkit.files import refuse_overwriting
+    from nmtkit.importers.locate import load_model
     from nmtkit.reports.progress import progress
     from nmtkit.text.dictionary import Dictionary
     from nmtkit.text.glossary import Glossary
     from nmtkit.translation.jobs import Job
     from nmtkit.translation.ranks import Ranks
-    from nmtkit.translation.source import Source, corpus_with, picture_list
+    from nmtkit.translation.source import Source, corpus_with, languages_of, picture_list
     from nmtkit.translation.translator import Translator
 
     folder, texts = DataFolder.open(data, [gen_subset]) if data else None, {}
     if folder:
         corpus = corpus_with(gen_subset, folder, config.source_lang, config.target_lang)
-        texts, encoding = corpus.splits[gen_subset].text_paths, "utf-8"
+        texts = corpus.splits[gen_subset].text_paths
         path, docs = texts["source"], docs or texts.get("documents")
     dictionary = Path(replace_unk) if replace_unk else None
     refuse_overwriting([path, glossary, dictionary, prefix_file, docs, images], [output, report])
     ranks = Ranks.from_environment()
-    terms = Glossary.from_file(glossary, encoding) if glossary else None
-    words = Dictionary.from_file(dictionary, encoding) if dictionary else None
+    checkpoints = [load_model(each, config.source_lang, config.target_lang) for each in models]
+    languages = languages_of(checkpoints[0], config)
+    terms = Glossary.from_file(glossary, encoding, languages) if glossary else None
+    words = Dictionary.from_file(dictionary, encoding, languages) if dictionary else None
     config = ranks.share_machine(config)
     stored = folder.pictures if folder and not images else None
     translator = Translator(
-        models, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
+        checkpoints, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
     images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if translator.illustrator:
@@ -111,6 +114,14 @@ def translate(
     beside = {name: each for name, each in files.items() if each}
     stamps = translator.illustrator.stamps if translator.illustrator else None
     source = Source(
-        path, beside, encoding, layout, config.max_line_bytes, translator.arranged, stamps
+        path,
+        beside,
+        encoding,
+        layout,
+        config.max_line_bytes,
+        translator.arranged,
+        stamps,
+        languages,
+        texts.values(),
     )
     Job(translator, source, output, report, shard, ranks, show).run()

@@ -1,29 +1,35 @@
-"""Finding and reading sentence pairs: a file for each language, or one TSV file."""
+"""Finding and reading sentence pairs: a file for each language, or one table."""
 
-import re
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import chain, islice, tee
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import tee
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from nmtkit.config.preparation import Languages
 from nmtkit.errors import NmtkitError
 from nmtkit.preparation.workers import in_blocks
+from nmtkit.text.headings import Headings
 from nmtkit.text.lines import (
     changed,
     input_name,
     is_standard_stream,
+    read_blocks,
     read_lines,
     read_parallel,
     side_by_side,
 )
+from nmtkit.text.rows import Cell
+from nmtkit.text.tables import Table
 
 _COMPRESSIONS = ("", ".gz", ".xz", ".zst", ".bz2")
-_HEADER_SEARCH_LINES = 10
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_TABLES = ("tsv", "csv")
+
+logger = logging.getLogger(__name__)
 
 Pair = tuple[str, ...]  # A source, a target, and a line of each side file.
 
@@ -39,6 +45,7 @@ class ParallelText:
     encoding: str
     columns: tuple[int, int] | None = (0, 1)  # Of a table without a header, if they are known.
     side_files: tuple[Path, ...] = ()  # Each has a line for each pair.
+    _notices: set[str] = field(default_factory=set, compare=False)  # Given on an earlier pass.
 
     @classmethod
     def find(cls, prefix: str, languages: Languages, encoding: str) -> Self:
@@ -49,12 +56,14 @@ class ParallelText:
         stem, _, language = prefix.removesuffix(_compression(prefix)).rpartition(".")
         if language in languages and all(_find_file(f"{stem}.{each}") for each in languages):
             raise NmtkitError(f"{prefix} is one side of a corpus. Give the prefix alone: {stem}")
-        if table := _find_file(f"{prefix}.tsv") or _find_file(prefix):
-            return cls((table,), languages, encoding)
+        # A name that was given in full is not passed over for NAME.csv.
+        for name in f"{prefix}.tsv", prefix, f"{prefix}.csv":
+            if table := _find_file(name):
+                return cls((table,), languages, encoding)
         missing = [name for name, path in zip(names, (source, target), strict=True) if not path]
         raise Missing(
-            f"Cannot find {' or '.join(missing)}, plain or compressed, nor {prefix}.tsv. "
-            "Give the files' name up to the language code, or a TSV file."
+            f"Cannot find {' or '.join(missing)}, plain or compressed, nor {prefix}.tsv or .csv. "
+            "Give the files' name up to the language code, or a TSV or CSV file."
         )
 
     @classmethod
@@ -62,7 +71,7 @@ class ParallelText:
         """Files that are named for the pair, as fairseq's are, come first."""
         for named, columns in (languages, (0, 1)), (languages[::-1], (1, 0)):
             own = f"{prefix}.{'-'.join(named)}"
-            if any(_find_file(f"{own}.{ending}") for ending in (*languages, "tsv")):
+            if any(_find_file(f"{own}.{ending}") for ending in (*languages, *_TABLES)):
                 return replace(cls.find(own, languages, encoding), columns=columns)
         text = cls.find(prefix, languages, encoding)
         if not all(map(Path.is_file, text.paths)):
@@ -73,7 +82,8 @@ class ParallelText:
 
     def with_side_file(self, suffix: str, purpose: str) -> Self:
         name = str(self.paths[0]).removesuffix(_compression(str(self.paths[0])))
-        stem = name.removesuffix(f".{self.languages[0]}" if self.paths[1:] else ".tsv")
+        endings = self.languages[:1] if self.paths[1:] else _TABLES
+        stem = min((name.removesuffix(f".{ending}") for ending in endings), key=len)
         if not (path := _find_file(f"{stem}.{suffix}")):
             raise NmtkitError(f"Cannot find {stem}.{suffix}, which must give {purpose}.")
         return replace(self, side_files=(*self.side_files, path))
@@ -84,9 +94,10 @@ class ParallelText:
     def __iter__(self) -> Iterator[Pair]:
         if self.paths[1:]:
             return read_parallel(self.paths + self.side_files, self.encoding)
+        pairs = map(itemgetter(1), self._read_table())
         if not self.side_files:
-            return self._read_table()
-        sides = [map(itemgetter(side), rows) for side, rows in enumerate(tee(self._read_table()))]
+            return pairs
+        sides = [map(itemgetter(side), rows) for side, rows in enumerate(tee(pairs))]
         beside = [read_lines(path, self.encoding) for path in self.side_files]
         return side_by_side(self.paths * 2 + self.side_files, [*sides, *beside])
 
@@ -106,45 +117,36 @@ class ParallelText:
                     file.write(f"{line}\n".encode())
         return ParallelText(copies[:2], self.languages, "utf-8", side_files=copies[2:])
 
-    @property
-    def header_lines(self) -> int:
-        """Before the first pair. They are not counted in a pipe, which can be read only once."""
-        if self.paths[1:] or is_standard_stream(self.paths[0]) or not self.paths[0].is_file():
-            return 0
-        top = islice(read_lines(self.paths[0], self.encoding), _HEADER_SEARCH_LINES)
-        return self._layout(list(top)).header_line
+    def numbered(self) -> Iterator[tuple[int, Pair]]:
+        """Each pair with its line in the first side file, if there is one, or else in the text."""
+        return enumerate(self, 1) if self.paths[1:] or self.side_files else self._read_table()
 
-    def _read_table(self) -> Iterator[Pair]:
-        lines = read_lines(self.paths[0], self.encoding)
-        top = list(islice(lines, _HEADER_SEARCH_LINES))
-        layout = self._layout(top)
-        rows = chain(top[layout.header_line :], lines)
-        for number, line in enumerate(rows, layout.header_line + 1):
-            cells = line.split("\t") if line.strip() else [""] * layout.width
-            if len(cells) <= max(layout.columns) or "".join(cells[layout.width :]).strip():
-                raise NmtkitError(
-                    f"{self}, line {number}: expected {layout.width} tab-separated columns and "
-                    f"found {len(cells)}. Give a source and a target on each line, or head the "
-                    f"columns to use with {' and '.join(self.languages)}."
-                )
-            yield tuple(_unquote(cells[column], layout.all_quoted) for column in layout.columns)
-
-    def _layout(self, top: list[str]) -> "_Layout":
-        for number, line in enumerate(top, 1):
-            cells = [cell.strip(' "').lower() for cell in line.split("\t")]
-            headings = [[language.lower() for language in self.languages]]
-            if self.columns:
-                headings.append([("source", "target")[column] for column in self.columns])
-            for source, target in headings:
-                if source != target and source in cells and target in cells:
-                    columns = cells.index(source), cells.index(target)
-                    return _Layout(number, columns, len(cells), line.startswith('"'))
-        if self.columns is None:
+    def _read_table(self) -> Iterator[tuple[int, Pair]]:
+        headings = Headings(self.languages, self.columns)
+        table = Table(self.paths[0], read_blocks(self.paths[0], self.encoding), headings.columns)
+        if not (columns := headings.columns_of(table)):
             raise Missing(
                 f"{self} has no columns headed {' and '.join(self.languages)}. Head each column "
                 f"with its language, or name a file for each pair, as in train.en-de.tsv."
             )
-        return _Layout(columns=self.columns)
+        if table.titles and table.title_notice not in self._notices:
+            self._notices.add(table.title_notice)
+            logger.info(table.title_notice)
+        (source, target), needed = columns, max(columns) + 1
+        width = table.dialect.width if table.header else 2
+        text_of = partial(_text, quotes_cells=_quotes_cells(table))
+        for row in table:
+            if len(cells := row.written) != width:
+                if not row.filled:
+                    cells = [""] * width
+                elif len(cells) < needed or any(row.cells[width:]):
+                    raise NmtkitError(
+                        f"{self}, line {row.line}: expected {width} columns with "
+                        f"{table.dialect.separator_name} between them, and found {len(cells)}. "
+                        "Give a source and a target in each row, or head the columns to use with "
+                        f"{' and '.join(self.languages)}."
+                    )
+            yield row.line, (text_of(cells[source]), text_of(cells[target]))
 
 
 class Unchanging:
@@ -164,18 +166,23 @@ class Unchanging:
             raise changed(" or ".join(map(str, self.text.paths + self.text.side_files)))
 
 
-class _Layout(NamedTuple):
-    header_line: int = 0
-    columns: tuple[int, int] = (0, 1)
-    width: int = 2
-    all_quoted: bool = False
+def _quotes_cells(table: Table) -> bool:
+    """Whether a spreadsheet quoted the cells. In TSV they are more often those of speech."""
+    if table.dialect.is_csv or (table.header and table.header.written[0].startswith('"')):
+        return True
+    cells = [Cell.parse(cell) for row in table.sample for cell in row.written if cell]
+    # A spreadsheet quotes all its text, or just the cells that hold one of these.
+    as_needed = all(cell.is_quoted == bool(set(cell.text) & set(',"\t\n')) for cell in cells)
+    quoted = sum(cell.is_quoted for cell in cells)
+    return quoted > 2 and (as_needed or quoted == len(cells))
 
 
-def _unquote(cell: str, all_quoted: bool) -> str:
-    """Undo a spreadsheet's quoting. The csv module would also strip the quotes off speech."""
-    if (quoted := _QUOTED.fullmatch(cell)) and (all_quoted or '""' in quoted[1]):
-        return quoted[1].replace('""', '"')
-    return cell
+def _text(written: str, quotes_cells: bool) -> str:
+    if '"' not in written:
+        return written
+    text = Cell.parse(written).text
+    is_cell = quotes_cells or any(sign in text for sign in '"\t\n')
+    return text.replace("\n", " ") if is_cell else written
 
 
 def _compression(name: str) -> str:

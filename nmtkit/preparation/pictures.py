@@ -54,8 +54,7 @@ class PictureCollector:
     def rows(self, text: ParallelText) -> Iterator[Pair]:
         """A caption's source is its picture's path. A sentence has that in a side file."""
         name = input_name((text.side_files or text.paths)[0])
-        first = 1 if text.side_files else 1 + text.header_lines
-        for line, (source, target, *beside) in enumerate(text, first):
+        for line, (source, target, *beside) in text.numbered():
             picture = Picture.listed(beside[0] if beside else source, f"{name}, line {line}")
             is_blank = not (picture.path or source.strip() or target.strip())
             yield source, target, str(NO_PICTURE if is_blank else self._number(picture))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from nmtkit.text.glossary import read_terms
+from nmtkit.text.terms import Languages, read_terms
 from nmtkit.text.tokenizer import normalize
 
 _WITHIN_SIGNS = re.compile(r"\w(?:.*\w)?")
@@ -16,9 +16,11 @@ class Dictionary:
         self.words = {normalize(source): normalize(target) for source, target in words.items()}
 
     @classmethod
-    def from_file(cls, path: Path, encoding: str = "utf-8") -> Self:
+    def from_file(
+        cls, path: Path, encoding: str = "utf-8", languages: Languages = (None, None)
+    ) -> Self:
         """Of several translations of a word, the first counts."""
-        terms = list(read_terms(path, encoding, space_divides=True))
+        terms = list(read_terms(path, encoding, languages, space_divides=True))
         return cls({source: target for _, source, target in reversed(terms)})
 
     def translate(self, word: str) -> str:

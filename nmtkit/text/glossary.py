@@ -7,8 +7,8 @@ from typing import Self
 import regex
 
 from nmtkit.errors import NmtkitError
-from nmtkit.text.lines import read_lines
 from nmtkit.text.spans import UNSPACED, Kind, Span
+from nmtkit.text.terms import Languages, read_terms
 from nmtkit.text.tokenizer import normalize
 
 # A word, or a single sign or character of a script without spaces.
@@ -31,9 +31,11 @@ class Glossary:
             self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))
 
     @classmethod
-    def from_file(cls, path: Path, encoding: str = "utf-8") -> Self:
+    def from_file(
+        cls, path: Path, encoding: str = "utf-8", languages: Languages = (None, None)
+    ) -> Self:
         terms: dict[str, str] = {}
-        for number, source, target in read_terms(path, encoding):
+        for number, source, target in read_terms(path, encoding, languages):
             if terms.setdefault(source, target) != target:
                 raise NmtkitError(
                     f"{path}, line {number}: {source!r} already has the translation "
@@ -66,30 +68,3 @@ class Glossary:
             if all(one == other or one.islower() for one, other in zip(source, seen, strict=False)):
                 return target
         return None
-
-
-def read_terms(
-    path: Path, encoding: str, space_divides: bool = False
-) -> Iterator[tuple[int, str, str]]:
-    """Each line's number, and its source and target term, with a tab between them in the file.
-
-    Further columns are notes. With `space_divides`, a line of just two words needs no tab.
-    """
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        cells = [_unquoted(normalize(cell)) for cell in line.split("\t")]
-        if not any(cells) or (line.startswith("#") and len(cells) == 1):
-            continue
-        if space_divides and len(cells) == 1 and len(words := cells[0].split()) == 2:
-            cells = words
-        if len(cells) < 2 or not all(cells[:2]):
-            raise NmtkitError(
-                f"{path}, line {number}: expected a source term, a tab and a target term."
-            )
-        yield number, cells[0], cells[1]
-
-
-def _unquoted(cell: str) -> str:
-    """Spreadsheets quote a cell, and double the quotes within it."""
-    inner = cell[1:-1]
-    quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in inner.replace('""', "")
-    return inner.replace('""', '"') if quoted else cell

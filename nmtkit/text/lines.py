@@ -1,6 +1,5 @@
 """The one reader and the one writer of text files. Only LF ends a line."""
 
-import codecs
 import io
 import os
 import re
@@ -18,6 +17,7 @@ from xopen import xopen
 from nmtkit.config.runtime import MAX_LINE_BYTES
 from nmtkit.errors import NmtkitError
 from nmtkit.files import copy_permissions, staged
+from nmtkit.text.encodings import Decoder
 
 _READ_BYTES = 1 << 18
 # NUL, and all that some other program would take for the end of a line.
@@ -27,6 +27,7 @@ _SPACE_LIKE = _CONTROLS + "\x85\u2028\u2029"
 _NOT_BZIP2 = re.compile(rb"BZh([^1-9]|.[^1\x17])")
 # Without a byte-order mark this is valid UTF-8, and would be read as letters with spaces between.
 _ASCII_IN_UTF_16 = re.compile(r"\0?(?:[^\0]\0){5}")
+_WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # How .xlsx, .ods and .xls files begin.
 
 
 def is_standard_stream(path: Path | None) -> bool:
@@ -57,26 +58,29 @@ def read_blocks(
     encoding: str = "utf-8",
     max_line_bytes: int = MAX_LINE_BYTES,
     records: bool = False,
+    verbatim: bool = False,
 ) -> Iterator[list[str]]:
     """The same lines, as many as one read completes, so an open pipe is never waited for.
 
     Lines that are `records` keep Unicode's own line separators, which a field may hold as data.
+    Those that are `verbatim` keep everything but their LF.
     """
     name, blanked = input_name(path), _CONTROLS if records else _SPACE_LIKE
-    decoder = _decoder(encoding)
+    split = (lambda text: text.split("\n")) if verbatim else (lambda text: _split(text, blanked))
+    decoder = Decoder(path, encoding)
     count, unfinished = 0, ""
     for chunk in _read_chunks(path):
         try:
-            text = unfinished + decoder.decode(chunk, final=not chunk)
+            text = unfinished + decoder.decode(chunk)
             if not count and _ASCII_IN_UTF_16.match(text):
                 raise UnicodeError
         except UnicodeError as error:
             raise NmtkitError(
-                f"{name}, line {count + _lines_before(error) + 1}: this is not {encoding} text. "
-                "Name the file's encoding with --encoding, such as utf-16 or windows-1252."
+                f"{name}, line {count + _lines_before(error) + 1}: this is not {decoder.encoding} "
+                f"text. {_remedy(decoder, chunk)}"
             ) from error
         whole, line_end, unfinished = text.rpartition("\n")
-        lines = _split(whole, blanked) if line_end else []
+        lines = split(whole) if line_end else []
         too_long = _first_too_long([*lines, unfinished.removesuffix("\r")], max_line_bytes)
         if (too_long is not None or not chunk) and not (count or lines):
             _refuse_bare_carriage_returns(unfinished, name)
@@ -89,7 +93,7 @@ def read_blocks(
             count += len(lines)
             yield lines
     if unfinished.removeprefix("\ufeff"):
-        yield _split(unfinished, blanked)
+        yield split(unfinished)
 
 
 def read_parallel(
@@ -174,14 +178,10 @@ def _size(file: BinaryIO) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _decoder(encoding: str) -> codecs.IncrementalDecoder:
-    try:
-        "".encode(encoding)  # Also refuses codecs that are not for text, such as base64.
-        return codecs.getincrementaldecoder(encoding)()
-    except LookupError as error:
-        raise NmtkitError(
-            f"--encoding {encoding} is unknown. Examples: utf-8, utf-16, windows-1252, shift_jis."
-        ) from error
+def _remedy(decoder: Decoder, chunk: bytes) -> str:
+    if chunk.startswith(_WORKBOOKS):
+        return 'If it is a workbook, save it as "CSV UTF-8".'
+    return f"Name its encoding, such as utf-16 or windows-1252, with {decoder.remedy('NAME')}"
 
 
 def _lines_before(error: UnicodeError) -> int:

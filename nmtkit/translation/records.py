@@ -1,18 +1,22 @@
-"""Finding the text to translate in a line of TSV or JSONL. The rest is kept as it is."""
+"""Finding the text to translate in a table's row or a line of JSONL. The rest is kept as it is."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from nmtkit.config.translation import FormatConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.text.lines import clean_text
+from nmtkit.text.headings import Headings
+from nmtkit.text.lines import clean_text, input_name
+from nmtkit.text.rows import Cell, Row
+from nmtkit.text.tables import Table
 
 _JSON = json.JSONDecoder()
 _BETWEEN_JSON_VALUES = re.compile(r"[\s:,]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class Record(NamedTuple):
@@ -25,50 +29,100 @@ class Record(NamedTuple):
         return self.before + self.quote(text) + self.after
 
 
-class RecordReader:
-    """Must see an input's first line first, since it may be a header."""
+def read_records(
+    path: Path | None,
+    blocks: Iterable[list[str]],
+    config: FormatConfig,
+    languages: tuple[str | None, str | None],
+    live: bool,
+) -> Iterator[list[Record]]:
+    """The records that each block of lines completes. A `live` input is waited for sparingly."""
+    if config.column is not None:
+        yield from _ColumnReader(config.column, Headings(languages)).read(path, blocks, live)
+        return
+    number = 0
+    for lines in blocks:
+        records = []
+        for line in lines:
+            number += 1
+            try:
+                is_json = config.field is not None and line.strip()
+                records.append(_field(line, str(config.field)) if is_json else Record("", line))
+            except NmtkitError as error:
+                raise NmtkitError(f"{input_name(path)}, line {number}: {error}") from None
+        yield records
 
-    def __init__(self, config: FormatConfig) -> None:
-        self._config, self._in_quotes = config, False
-        self._column = int(name) - 1 if (name := config.column or "").isdecimal() else None
-        if self._column == -1:
+
+class _ColumnReader:
+    """A record is a row, which may run over several lines."""
+
+    def __init__(self, column: str, headings: Headings) -> None:
+        self._name, self._headings = column, headings
+        self._index = int(column) - 1 if column.isdecimal() else None
+        if self._index == -1:
             raise NmtkitError("--column counts from 1.")
 
-    def read(self, line: str) -> Record:
-        if self._config.field is not None and line.strip():
-            return _field(line, self._config.field)
-        if self._config.column is not None and line.strip():
-            return self._cell(line, line.split("\t"))
-        return Record("", line)
+    def read(
+        self, path: Path | None, blocks: Iterable[list[str]], live: bool
+    ) -> Iterator[list[Record]]:
+        table = Table(
+            path,
+            blocks,
+            self._is_header,
+            one_column=self._index == 0,
+            is_title=lambda cells: len(cells) == 1 and self._index != 0,
+            expects_header=self._index is None,
+            enough=lambda lines: live and any(map(self._settles_layout, lines)),
+        )
+        index = self._column_named(table) if self._index is None else self._index
+        for rows in table.blocks():
+            yield [_cell(table, row, index) for row in rows]
 
-    def _cell(self, line: str, cells: list[str]) -> Record:
-        self._refuse_broken_cell(cells)
-        if self._column is None:
-            names = [cell.strip().strip('"').lower() for cell in cells]
-            if (name := str(self._config.column).lower()) not in names:
-                raise NmtkitError(f"the header has no column {self._config.column!r}: {names}.")
-            self._column = names.index(name)
-            return Record(line, "")
-        if self._column >= len(cells):
+    def _is_header(self, cells: list[str]) -> bool:
+        if self._index is None:
+            return bool(self._headings.columns_in(self._name, cells))
+        return self._headings.heads(self._index, cells)
+
+    def _settles_layout(self, line: str) -> bool:
+        if self._index is not None:
+            return "\t" in line
+        return self._is_header(Row(0, re.split("[\t,;]", line)).cells)
+
+    def _column_named(self, table: Table) -> int:
+        if not table.header:
+            if not (rows := table.titles + table.sample):
+                return 0
+            fullest = max(rows[:10], key=lambda row: row.filled)
             raise NmtkitError(
-                f"there is no column {self._column + 1}, only {len(cells)}. Separate them by tabs."
+                f"{table.name}, line {fullest.line}: the header has no column {self._name!r}: "
+                f"{fullest.cells}."
             )
-        start = sum(len(cell) + 1 for cell in cells[: self._column])
-        cell = cells[self._column]
-        before, after = line[:start], line[start + len(cell) :]
-        if quoted := _QUOTED_CELL.fullmatch(cell):  # As a spreadsheet saves it.
-            return Record(before, clean_text(quoted[1].replace('""', '"')), after, _quote_cell)
-        return Record(before, clean_text(cell), after)
+        cells = table.header.cells
+        index, *others = self._headings.columns_in(self._name, cells)
+        if others:
+            raise NmtkitError(
+                f"{table.name}, line {table.header.line}: columns {index + 1} and {others[0] + 1} "
+                f"could both be {self._name!r}. Give --column the number of one."
+            )
+        return index
 
-    def _refuse_broken_cell(self, cells: list[str]) -> None:
-        """A lone quotation mark is text, unless the very next cell closes it."""
-        for cell in cells:
-            unpaired = cell.count('"') % 2 == 1
-            if unpaired and self._in_quotes and cell.endswith('"'):
-                raise NmtkitError(
-                    "a quoted cell holds a tab or a line break. Remove those, or use --field."
-                )
-            self._in_quotes = unpaired and cell.startswith('"') and len(cells) > 1
+
+def _cell(table: Table, row: Row, index: int) -> Record:
+    dialect, written = table.dialect, row.written
+    if not table.is_data(row) or (index >= len(written) and not row.filled):
+        return Record(dialect.separator.join(written), "")
+    if index >= len(written):
+        raise NmtkitError(
+            f"{table.name}, line {row.line}: there is no column {index + 1}, only {len(written)}. "
+            f"Put {dialect.separator_name} between the cells of a row."
+        )
+    cell = Cell.parse(written[index])
+    return Record(
+        dialect.separator.join([*written[:index], cell.before]),
+        clean_text(cell.text + "\n"),
+        dialect.separator.join([cell.after, *written[index + 1 :]]),
+        partial(dialect.quote, always=cell.is_quoted),
+    )
 
 
 def _field(line: str, name: str) -> Record:
@@ -93,10 +147,6 @@ def _field(line: str, name: str) -> Record:
 
 def _next_value(line: str, start: int) -> int:
     return next(_BETWEEN_JSON_VALUES.finditer(line, start)).end()
-
-
-def _quote_cell(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
 
 
 def _quote_json(text: str) -> str:

@@ -1,20 +1,21 @@
 """The input of `translate`, as numbered blocks of lines."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, zip_longest
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain, islice, tee, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nmtkit.checkpoint import Checkpoint
-from nmtkit.config.translation import FormatConfig
+from nmtkit.config.translation import FormatConfig, TranslationConfig
 from nmtkit.data.manifest import Corpus, DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.files import checksum
 from nmtkit.plural import counted
+from nmtkit.text.languages import ANY_LANGUAGE
 from nmtkit.text.lines import changed, input_name, is_standard_stream, read_blocks, read_lines
 from nmtkit.text.tokenizer import normalize
 from nmtkit.translation.blocks import Block, in_blocks
-from nmtkit.translation.records import RecordReader
+from nmtkit.translation.records import Record, read_records
 
 # What a file beside the input must hold, by the field of a block that it fills.
 _WANTED = {
@@ -58,6 +59,18 @@ def picture_list(
     return paths
 
 
+def languages_of(model: Checkpoint, config: TranslationConfig) -> tuple[str | None, str | None]:
+    """The source and the target language, as far as the flags and the model settle them."""
+    source, target = config.source_lang, config.target_lang
+    sources, targets = (
+        {each[side] for each in model.directions} - {ANY_LANGUAGE} for side in (0, 1)
+    )
+    return (
+        source or (sources.pop() if len(sources) == 1 else None),
+        target or (targets.pop() if len(targets) == 1 else None),
+    )
+
+
 class Survey(NamedTuple):
     # The size of each block by its first line, in runs that need nothing from each other.
     runs: list[dict[int, int]]
@@ -72,6 +85,8 @@ class Source(NamedTuple):
     max_line_bytes: int
     arranged: Callable[[Iterable[Block]], Iterator[Block]]  # The translator's.
     stamps: Callable[[Block], bytes] | None = None  # Of its pictures.
+    languages: tuple[str | None, str | None] = (None, None)  # Those that a header may name.
+    stored: Collection[Path] = ()  # Files of a data folder, which `encoding` does not apply to.
 
     @property
     def can_be_reread(self) -> bool:
@@ -112,17 +127,14 @@ class Source(NamedTuple):
     def _read(self) -> Iterator[Block]:
         if sum(map(is_standard_stream, [self.path, *self.beside.values()])) > 1:
             raise NmtkitError("Only one input can be standard input. Give the others as files.")
-        reader, first, arrivals = RecordReader(self.layout), 0, self._arrivals()
-        others = {name: read_lines(path, self.encoding) for name, path in self.beside.items()}
+        first, arrivals = 0, self._arrivals()
+        others = {
+            name: read_lines(path, self._encoding(path)) for name, path in self.beside.items()
+        }
         if "documents" in others:
             others["documents"] = map(normalize, others["documents"])
-        for lines in arrivals:
-            records = []
-            for number, line in enumerate(lines, first + 1):
-                try:
-                    records.append(reader.read(line))
-                except NmtkitError as error:
-                    raise NmtkitError(f"{input_name(self.path)}, line {number}: {error}") from None
+        for records in arrivals:
+            lines = [record.text for record in records]
             own: dict[str, Any] = {
                 name: list(islice(other, len(lines))) for name, other in others.items()
             }
@@ -130,19 +142,29 @@ class Source(NamedTuple):
                 if len(found) < len(lines):
                     total = first + len(lines) + sum(map(len, arrivals))
                     raise self._unequal(name, total, first + len(found))
-            yield Block(first, [record.text for record in records], payload=records, **own)
+            yield Block(first, lines, payload=records, **own)
             first += len(lines)
         for name, other in others.items():
             if surplus := sum(1 for _ in other):
                 raise self._unequal(name, first, first + surplus)
 
-    def _arrivals(self) -> Iterator[list[str]]:
-        reads: Iterable[Iterable[str]] = read_blocks(
-            self.path, self.encoding, self.max_line_bytes, self.layout.in_records
+    def _arrivals(self) -> Iterator[list[Record]]:
+        path, layout, live = self.path, self.layout, not self.can_be_reread
+        blocks = read_blocks(
+            path,
+            self._encoding(path),
+            self.max_line_bytes,
+            records=layout.in_records,
+            verbatim=layout.column is not None,
         )
-        if self.can_be_reread:
-            reads = [chain.from_iterable(reads)]
-        return chain.from_iterable(map(in_blocks, reads))
+        reads: Iterable[Iterable[Record]] = read_records(path, blocks, layout, self.languages, live)
+        for read in reads if live else [chain.from_iterable(reads)]:
+            records, measured = tee(read)
+            for block in in_blocks(each.before + each.text + each.after for each in measured):
+                yield list(islice(records, len(block)))
+
+    def _encoding(self, path: Path | None) -> str:
+        return "utf-8" if path in self.stored else self.encoding
 
     def _unequal(self, name: str, lines: int, others: int) -> NmtkitError:
         return NmtkitError(

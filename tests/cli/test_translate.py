@@ -156,7 +156,6 @@ def test_the_report_lists_suspect_lines_as_text(translate, text, tmp_path):
         (["--beam", 0], "", "--beam must be at least 1"),
         (["--temperature", 2], "", "need --sampling"),
         (["--device", "tpu"], "", "--device must be"),
-        (["--column", 2], '1\t"A man.\nA dog."\ty\n', "line 2: a quoted cell holds"),
         (["--column", 2, "--nbest", 2], "", "add --format jsonl"),
         (["--report", "/"], "a\n", "is a folder"),
         (["--max-line-bytes", 3], "four\n", "longer than 3 bytes"),

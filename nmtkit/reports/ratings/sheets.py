@@ -1,11 +1,11 @@
 """Filled rating sheets, as spreadsheets save them. Only the id and the rating of a row are read."""
 
-import csv
 import io
 import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import webencodings
@@ -14,6 +14,7 @@ from nmtkit.errors import NmtkitError
 from nmtkit.reports.harmless import harmless
 from nmtkit.reports.ratings.key import Key
 from nmtkit.reports.scores.inputs import short_names
+from nmtkit.text.rows import Dialect
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)")
@@ -62,22 +63,12 @@ def _tabs(path: Path) -> dict[str, Rows]:
 def _text_rows(path: Path) -> Rows:
     # Ids and digits are ASCII, so whatever code page the other cells are in does no harm.
     text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="replace")
-    lines = list(io.StringIO(text, newline=""))
+    lines = re.split(r"\r\n?|\n", text)
     for separator in ",;\t":
-        # Google Sheets quotes nothing between tabs, so there a quotation mark opens no cell.
-        rows = _cleaned(line.split(separator) for line in lines)
-        if not _header(rows):
-            continue
-        if separator == "\t":
-            return rows
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            return _cleaned(reader)
-        except csv.Error as error:
-            raise NmtkitError(
-                f"{path}, line {reader.line_num}: a quoted cell does not end as it should "
-                f"({error}). Save the sheet again from a spreadsheet."
-            ) from error
+        # The header may have been sorted among the rows, so all of them are searched.
+        if _header(_cleaned(line.split(separator) for line in lines)):
+            blocks = Dialect(separator, is_csv=separator != "\t").rows([lines], str(path))
+            return _cleaned(row.cells for row in chain.from_iterable(blocks))
     return []
 
 

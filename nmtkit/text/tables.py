@@ -1,0 +1,166 @@
+"""Tables as spreadsheets save them: which separator a file has, and where its data begins."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from nmtkit.errors import NmtkitError
+from nmtkit.text.lines import input_name
+from nmtkit.text.rows import Dialect, Row
+
+_SAMPLE_LINES = 100
+_HEADER_SEARCH_ROWS = 10
+_DECLARATION = re.compile('\ufeff?"?sep=([^\\w\\s"]|\t)"?\\s*')  # Excel's, as the first line.
+
+IsHeader = Callable[[list[str]], object]
+
+
+class _Reading(NamedTuple):
+    """The first rows, if the file has a certain separator."""
+
+    dialect: Dialect
+    rows: list[Row]  # Those with text.
+    header: Row | None
+    regular: int  # How many have the usual number of cells, if that is more than one.
+    unspaced: int  # How many of those have no space after a separator, as prose would.
+
+    @property
+    def evidence(self) -> int:
+        return self.regular + self.unspaced
+
+
+class Table:
+    """TSV, or CSV with commas or semicolons, perhaps with a header and title rows above that."""
+
+    def __init__(
+        self,
+        path: Path | None,
+        blocks: Iterable[list[str]],
+        is_header: IsHeader,
+        *,
+        one_column: bool = False,
+        expects_header: bool = True,
+        is_title: Callable[[list[str]], bool] = lambda cells: len(cells) == 1,
+        enough: Callable[[list[str]], bool] = lambda _: False,
+    ) -> None:
+        """With `one_column`, the lines may have no separator at all. `is_title` is asked only if
+        there is no header.
+
+        An open pipe is waited for until the sample is full, or a block of its lines is `enough`.
+        """
+        self.name, self._is_header = input_name(path), is_header
+        self._title_cells = 2 if expects_header else 1  # As in `Exported,2024-05-01`.
+        self._suffixes = Path(self.name.lower()).suffixes[-2:]
+        blocks, top = iter(blocks), []
+        for block in blocks:
+            top += block
+            if len(top) >= _SAMPLE_LINES or enough(block):
+                break
+        self._blocks = chain([top], blocks)
+        self._declared = _DECLARATION.fullmatch(top[0]) if top else None
+        self.dialect, rows, self.header, *_ = self._choose(top[:_SAMPLE_LINES], one_column)
+        if self.header:
+            self.titles = rows[: rows.index(self.header)]
+        else:
+            above = rows[:_HEADER_SEARCH_ROWS] if self.dialect.width > 1 else []
+            self.titles = list(takewhile(lambda row: is_title(row.cells), above))
+        self.sample = rows[len(self.titles) + bool(self.header) :]
+        heading = [*self.titles, self.header]
+        self._last_above = max([bool(self._declared), *(row.line for row in heading if row)])
+
+    @property
+    def title_notice(self) -> str:
+        first, last = self.titles[0].line, self.titles[-1].line
+        lines = f"line {first}" if first == last else f"lines {first} to {last}"
+        return f"{self.name}: skipping {lines} as a title."
+
+    def blocks(self) -> Iterator[list[Row]]:
+        """All rows, titles and header included, as they arrive."""
+        return self.dialect.rows(self._blocks, self.name)
+
+    def __iter__(self) -> Iterator[Row]:
+        return filter(self.is_data, chain.from_iterable(self.blocks()))
+
+    def is_data(self, row: Row) -> bool:
+        """Refuses a row of CSV that a separator in its text has split, or may have."""
+        _, is_csv, width = self.dialect
+        repeats_header = self.header and width > 1 and row.written == self.header.written
+        if row.line <= self._last_above or repeats_header:
+            return False
+        if is_csv and len(row.written) > width and any(row.cells[width:]):
+            raise NmtkitError(
+                f"{self.name}, line {row.line}: this row has {len(row.written)} cells, and the "
+                f"table has {width}. Put double quotes around a cell that holds "
+                f"{self.dialect.separator_name}."
+            )
+        return True
+
+    def _choose(self, lines: list[str], one_column: bool) -> _Reading:
+        if self._declared:
+            return self._read(["", *lines[1:]], self._declared[1], self._declared[1] != "\t")
+        named_csv = ".csv" in self._suffixes
+        tabs = self._read(lines, "\t", is_csv=False)
+        if one_column and ".tsv" in self._suffixes:
+            return tabs
+        others = (self._read(lines, separator, is_csv=True) for separator in ",;")
+        best, second = sorted(others, key=lambda each: -each.evidence)
+        if tabs.evidence and tabs.evidence >= best.evidence + named_csv * (not tabs.header):
+            return tabs
+        if not best.evidence:
+            return self._read(lines, "\t", is_csv=named_csv)
+        if best.evidence == second.evidence:
+            raise self._unclear("commas or semicolons separate its columns")
+        if one_column and not best.header and 2 * best.unspaced <= best.regular:
+            if named_csv:
+                raise self._unclear(f"{best.dialect.separator_name} separates columns or is text")
+            return tabs
+        return best
+
+    def _read(self, lines: list[str], separator: str, is_csv: bool) -> _Reading:
+        rows: list[Row] = []
+        with suppress(NmtkitError):  # The separator is wrong, or the sample ends within a cell.
+            for block in Dialect(separator, is_csv).rows([lines], self.name):
+                rows += (row for row in block if row.filled)
+        header = self._header(rows[:_HEADER_SEARCH_ROWS])
+        widths = Counter(len(row.written) for row in rows)
+        if header:
+            width = len(header.written)
+        elif (
+            not is_csv and len(counts := {line.count("\t") for line in lines if line.strip()}) == 1
+        ):
+            width = counts.pop() + 1
+        else:
+            width = max(widths, key=lambda each: (widths[each], each), default=1)
+        if separator == "\t":  # Prose has no tabs.
+            regular = unspaced = sum(count for each, count in widths.items() if each > 1)
+        else:
+            fitting = [row for row in rows if len(row.written) == width > 1]
+            regular, unspaced = len(fitting), sum(map(_is_unspaced, fitting))
+            if regular and not header:  # The first row may be a header all the same.
+                width = max(width, next(filter(lambda each: each > 1, widths)))
+        return _Reading(Dialect(separator, is_csv, width), rows, header, regular, unspaced)
+
+    def _header(self, rows: list[Row]) -> Row | None:
+        """A title has few cells. A row below others that are as full as it is data."""
+        headers, fullest = [], 0
+        for row in rows:
+            if fullest <= max(row.filled - 1, self._title_cells) and self._is_header(row.cells):
+                headers.append(row)
+                if row.filled > 1:
+                    return row
+            fullest = max(fullest, row.filled)
+        return next(iter(headers), None)
+
+    def _unclear(self, question: str) -> NmtkitError:
+        return NmtkitError(
+            f"Cannot tell from {self.name} whether {question}. "
+            "Name the separator in a new first line: sep=, or sep=;"
+        )
+
+
+def _is_unspaced(row: Row) -> bool:
+    return any(not cell.startswith(" ") or cell.startswith(' "') for cell in row.written[1:])
