@@ -96,7 +96,7 @@ class Headings(NamedTuple):
     def _by_role(self, side: int, cells: list[str], other_side: list[int]) -> list[int]:
         if not self.usual:
             return []
-        roles = _ROLES[self.usual[side]]
+        roles: tuple[str, ...] = _ROLES[self.usual[side]]
         if other_side and sum(map(bool, cells)) == 2:  # As in `German,Translation`, for en-de.
             roles = _ROLES[0] + _ROLES[1]
         # `source` and `source text` come before `source language`, and all before `term`.
