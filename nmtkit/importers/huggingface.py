@@ -65,7 +65,7 @@ def import_from_hub(name: str) -> Path:
         _convert(name, converted)
     except (DownloadError, OSError) as error:
         for folder in filter(Path.exists, earlier):
-            log.warning("%s\nUsing %s, which an earlier nmtkit converted.", error, folder)
+            log.warning("Using %s from an earlier nmtkit. Converting it failed: %s", folder, error)
             return folder
         if isinstance(error, DownloadError):
             raise
