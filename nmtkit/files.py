@@ -156,6 +156,8 @@ def _is_of_model_or_data(path: Path) -> bool:
     """Other files may lie in such a folder, as earlier translations often do."""
     if not path.is_file():
         return False
+    if path.name == "metrics.jsonl" and path.with_name(".nmtkit-run").exists():
+        return True
     for name, signs in _DESCRIPTIONS.items():
         description = path.with_name(name)
         text = description.read_bytes() if description.is_file() else b""

@@ -82,6 +82,11 @@ def test_no_output_replaces_a_file_of_a_model_or_of_data(untrained_model, data_f
                     refuse_overwriting([], [output])
 
 
+def test_no_output_replaces_a_runs_metrics(trained_model):
+    with pytest.raises(NmtkitError, match="part of a model"):
+        refuse_overwriting([], [trained_model / "metrics.jsonl"])
+
+
 def test_an_earlier_output_beside_a_model_may_be_replaced(tmp_path):
     (tmp_path / "config.json").write_text('{"format": "nmtkit-checkpoint", "target": "de"}')
     for name in "test.de", "de", "scores.json":

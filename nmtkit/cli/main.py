@@ -53,10 +53,9 @@ class Toolkit(click.Group):
         except click.ClickException as error:
             if (message := _harmless(error.format_message())) == error.format_message():
                 raise
-            shown = (
-                click.UsageError if isinstance(error, click.UsageError) else click.ClickException
-            )
-            raise shown(message) from error
+            if isinstance(error, click.UsageError):
+                raise click.UsageError(message, error.ctx) from error
+            raise click.ClickException(message) from error
 
 
 @contextmanager

@@ -12,7 +12,7 @@ MAX_THREADS = 1024
 @dataclass(frozen=True, kw_only=True)
 class ThreadConfig(Settings):
     threads: int | None = option(
-        None, help="CPU cores to use.  [default: all that it may]", minimum=1, maximum=MAX_THREADS
+        None, help="CPU cores to use.  [default: all allowed]", minimum=1, maximum=MAX_THREADS
     )
 
     @property

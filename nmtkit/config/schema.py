@@ -11,7 +11,9 @@ from nmtkit.errors import NmtkitError
 
 # Bounds every number that declares no maximum, so that it is finite and fits the kernels' int32.
 LARGEST = 10**9
-_LARGER = {"seed": 2**63 - 1, "max_ratio": math.inf}
+# Seeds come from clocks, and a very large limit is a way to say that there is none.
+_LARGER: dict[str, float] = {"max_ratio": math.inf}
+_LARGER |= dict.fromkeys(("seed", "max_update", "max_epoch", "max_line_bytes"), 2**63 - 1)
 
 
 def option(

@@ -11,6 +11,7 @@ from nmtkit.data.manifest import DataFolder
 @pytest.fixture
 def run(nmtkit, network, tmp_path):
     def preprocess(prefix, *flags, source=("--image-network", network), **options):
+        source = () if "--image-network" in flags else source
         where = "--trainpref", prefix, "--destdir", tmp_path / "data", "--threads=1"
         return nmtkit("preprocess", "--images", "-t", "en", *where, *source, *flags, **options)
 
