@@ -6,7 +6,7 @@ The csv module cannot say where a cell was, and would strip the quotation marks 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from nmtkit.config.runtime import MAX_LINE_BYTES
@@ -59,27 +59,28 @@ class Dialect(NamedTuple):
 
     def rows(self, blocks: Iterable[list[str]], name: str) -> Iterator[list[Row]]:
         """The rows that each block of lines completes."""
-        number, text = 1, ""
+        number, held = 1, list[str]()  # The lines of a row that ends in a later block.
         for block in chain(filter(None, blocks), [[]]):
-            if not text and not any('"' in line for line in block):
-                rows = [Row(n, line.split(self.separator)) for n, line in enumerate(block, number)]
-                number += len(block)
-            else:
-                text, start, rows = text + "\n".join([*block, ""]), 0, []
-                while start < len(text):
+            lines, held, rows = held + block, [], list[Row]()
+            text, start, following = "\n".join([*lines, ""]), 0, iter(lines)
+            for line in following:
+                written, length = line.split(self.separator), 1
+                if '"' in line:
                     may_go_on = bool(block) and len(text) - start < MAX_LINE_BYTES
-                    if may_go_on and _patterns(*self[:2]).unfinished.match(text, start):
+                    if quoted := self._quoted(text, start, written):
+                        written, line = quoted, self.separator.join(quoted)
+                        length += len(list(islice(following, line.count("\n"))))
+                    elif may_go_on and _patterns(*self[:2]).unfinished.match(text, start):
+                        held = [line, *following]
                         break
-                    if not (written := self._row(text, start)):
+                    elif self.is_csv:
                         yield rows
                         raise NmtkitError(
                             f"{name}, line {number}: a quoted cell does not end as it should. "
                             'Put the whole cell in quotes, and write each " within it as "".'
                         )
-                    rows.append(Row(number, written))
-                    whole = self.separator.join(written)
-                    start, number = start + len(whole) + 1, number + whole.count("\n") + 1
-                text = text[start:]
+                rows.append(Row(number, written))
+                start, number = start + len(line) + 1, number + length
             yield rows
 
     def quote(self, text: str, always: bool) -> str:
@@ -89,20 +90,20 @@ class Dialect(NamedTuple):
             return '"' + text.replace('"', '""') + '"'
         return text
 
-    def _row(self, text: str, start: int) -> list[str] | None:
-        plain = text[start : text.index("\n", start)].split(self.separator)
-        patterns = _patterns(*self[:2])
-        if not (row := patterns.row.match(text, start)):
-            return None if self.is_csv else plain
-        quoted = patterns.cells.findall(row[0])
-        if self.is_csv or len(quoted) == self.width:
-            return quoted
-        return plain if len(plain) == self.width or len(quoted) == 1 < len(plain) else quoted
+    def _quoted(self, text: str, start: int, plain: list[str]) -> list[str] | None:
+        """The cells of the row at `start`, if its quoting is whole. `plain` is its first line."""
+        cells, cell = [], _patterns(self.separator, self.is_csv).cell
+        while found := cell.match(text, start):
+            cells.append(found[1])
+            if text[(start := found.end()) - 1] == "\n":
+                if self.is_csv or len(cells) == self.width:
+                    return cells
+                return plain if len(plain) == self.width or len(cells) == 1 < len(plain) else cells
+        return None
 
 
 class _Patterns(NamedTuple):
-    cells: re.Pattern[str]
-    row: re.Pattern[str]
+    cell: re.Pattern[str]  # With what ends it.
     unfinished: re.Pattern[str]  # A row whose last cell is still in quotes where the text ends.
 
 
@@ -114,6 +115,5 @@ def _patterns(separator: str, is_csv: bool) -> _Patterns:
     cell = f'(?:{_BEFORE}"{inside}"{_AFTER}|(?!{_BEFORE}")[^{between}\n]*+)'
     return _Patterns(
         re.compile(f"({cell})[{between}\n]"),
-        re.compile(f"(?:{cell}{between})*+{cell}\n"),
         re.compile(rf'(?:{cell}{between})*+{_BEFORE}"{inside}\Z'),
     )

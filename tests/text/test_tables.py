@@ -229,3 +229,15 @@ def test_the_files_of_a_score_may_differ_in_encoding(nmtkit):
     same = nmtkit(*score, "--encoding=ref=windows-1252", stdin=line).stdout
     typed(line, "ref")
     assert same == nmtkit(*score, stdin=line).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"), [("2", ["1\tDog"]), ("en", ["Title", "id,English", '1,"Dog', '"'])]
+)
+def test_an_open_pipe_is_not_waited_for_once_a_row_is_whole(name, lines):
+    def arrivals():
+        yield from ([line] for line in lines)
+        pytest.fail("It waited for more.")
+
+    blocks = read_records(None, arrivals(), FormatConfig(column=name), EN_DE, live=True)
+    assert next(each.text for block in blocks for each in block if each.text).strip() == "Dog"
