@@ -54,7 +54,7 @@ class Decoder:
 
 def _choose(file: str, encodings: str) -> tuple[str, bool]:
     """The file's encoding, and whether it was given for that file by name."""
-    if _ENTRY.sub("", encodings):
+    if not encodings or _ENTRY.sub("", encodings):
         raise _unknown(encodings)
     chosen = "utf-8", False
     for shared, name, own in _ENTRY.findall(encodings):

@@ -56,8 +56,11 @@ class Headings(NamedTuple):
 
     def heads(self, column: int, cells: list[str]) -> bool:
         """Whether these cells are a header that gives this column a language or a side."""
-        if column < len(cells) and self._tag(cells[column]) and self.names_languages(cells):
-            return True
+        if column < len(cells) and self._tag(cells[column]):
+            source = self.languages[0]
+            is_source = source and cells[1:] and self.columns_in(source, cells) == [column]
+            if is_source or self.names_languages(cells):
+                return True
         return column in (self.columns(cells) or ())
 
     def names_languages(self, cells: list[str]) -> bool:

@@ -111,6 +111,11 @@ def test_codes_in_the_data_make_no_header():
     assert column(typed("1\tDog\n2\tCat\nde\tEnglish\n"), "2") == ["Dog", "Cat", "English"]
 
 
+@pytest.mark.parametrize("header", ["key,English", "fr,de", "Target,Source"])
+def test_a_numbered_column_keeps_a_header_of_languages(header):
+    assert column(typed(f"{header}\n1,Dog\n"), "2") == ["Dog"]
+
+
 def test_the_languages_choose_among_several_columns():
     path = typed("id;en;Portuguese (Portugal);pt-BR;fr\n1;bus;autocarro;ônibus;\n2;cat;;;chat\n")
     assert terms(path, ("en", "pt-BR")) == [("bus", "ônibus")]
