@@ -47,10 +47,10 @@ class Table:
         is_title: Callable[[list[str]], bool] = lambda cells: len(cells) == 1,
         enough: Callable[[list[str]], bool] = lambda _: False,
     ) -> None:
-        """With `one_column`, the lines may have no separator at all. `is_title` is asked only if
-        there is no header.
+        """With `one_column`, the lines may have no separator at all.
 
-        An open pipe is waited for until the sample is full, or a block of its lines is `enough`.
+        `is_title` is asked of the first rows if there is no header. An open pipe is waited for
+        until the sample is full, or until a block of its lines is `enough`.
         """
         self.name, self._is_header = input_name(path), is_header
         self._title_cells = 2 if expects_header else 1  # As in `Exported,2024-05-01`.
@@ -111,6 +111,8 @@ class Table:
         if tabs.evidence and tabs.evidence >= best.evidence + named_csv * (not tabs.header):
             return tabs
         if not best.evidence:
+            if one_column and named_csv and any(map(_is_unspaced, best.rows + second.rows)):
+                raise self._unclear("it has one column or several")
             return self._read(lines, "\t", is_csv=named_csv)
         if best.evidence == second.evidence:
             raise self._unclear("commas or semicolons separate its columns")

@@ -167,6 +167,8 @@ def test_the_commas_of_prose_divide_nothing():
     assert column(typed("\n".join(["text", *prose, ""])), "text") == prose
     with pytest.raises(NmtkitError, match="whether a comma separates columns or is text"):
         column(typed("\n".join(prose), "table.csv"), "1")
+    with pytest.raises(NmtkitError, match="one column or several"):
+        column(typed("Title\nBy Ann\nDog,1\n", "table.csv"), "1")
     assert pairs(typed("Hello, world;Hallo, Welt\n")) == [("Hello, world", "Hallo, Welt")]
 
 
