@@ -4,8 +4,12 @@
 #
 #     sbatch train.sbatch data-bin --arch transformer-base --max-update 100000
 #
-# The run saves when it is cancelled, preempted or near its time limit. Submit the same line again,
-# with any number of nodes, and it goes on. To queue that in advance, add --dependency=singleton.
+# On one node without a GPU, put --nodes=1 --gpus-per-node=0 before the script's name.
+#
+# The run saves when it is cancelled, preempted or two minutes from its time limit. Submit the same
+# line again, with any number of nodes, and it goes on. To queue that in advance, add
+# --dependency=singleton. A plain `scancel` leaves a save only the cluster's KillWait, usually 30 s;
+# `scancel --signal=TERM JOB` lets it finish.
 
 #SBATCH --job-name=nmtkit-train
 #SBATCH --nodes=2
@@ -23,8 +27,14 @@ first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 # Jobs that share a node must not share a port.
 port=$((20000 + SLURM_JOB_ID % 10000))
 
-# `auto` starts a rank for each GPU. On nodes without one, set RANKS_PER_NODE=1: it uses all cores.
+# One rank for each GPU. Without any, one rank uses all of the job's cores on its node.
+ranks=1
+[ -z "${CUDA_VISIBLE_DEVICES:-}" ] || ranks=auto
+
+# torchrun would kill a save 30 s after the signal. Slurm alone should decide when time is up.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=3600
+
 exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \
-    torchrun --nnodes="$SLURM_NNODES" --nproc-per-node="${RANKS_PER_NODE:-auto}" \
+    torchrun --nnodes="$SLURM_NNODES" --nproc-per-node="${RANKS_PER_NODE:-$ranks}" \
     --rdzv-backend=c10d --rdzv-endpoint="$first_node:$port" --rdzv-id="$SLURM_JOB_ID" \
     -m nmtkit train "$@"

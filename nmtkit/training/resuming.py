@@ -81,8 +81,8 @@ class Resumption:
                 "before the rate began to fall."
             )
         elif record.progress.finished:
+            self._refuse_changes()
             values = self._with_kept(RECIPE)
-            self._refuse_changes(values)
             return replace(record, settings=replace(record.settings, values=values))
         else:
             notices.info(f"Resuming from update {record.progress.updates:,}.")
@@ -110,17 +110,17 @@ class Resumption:
             notices.info(f"The run keeps its own settings: {', '.join(flags)}.")
         return self.asked | kept
 
-    def _refuse_changes(self, values: Values) -> None:
+    def _refuse_changes(self) -> None:
         """The finished model must not pass for one that was trained as the command asks."""
-        record = self.record
-        names = RECIPE + BUDGET * self.schedule.shortens(record.budget, record.progress)
-        if found := changes_between(self.stored, {name: values[name] for name in names}):
+        record, given = self.record, tuple(name for name in RECIPE if name in self.request.given)
+        names = given + BUDGET * self.schedule.shortens(record.budget, record.progress)
+        if found := changes_between(self.stored, {name: self.asked[name] for name in names}):
             raise NmtkitError(
                 f"The run in {self.folder.path} is finished, so it cannot change "
                 f"{', '.join(map(describe_change, found))}. {NEW_RUN} A larger budget would "
                 "continue this run with the new settings."
             )
-        if unknown := sorted(self.request.given & {*RECIPE} - self.stored.keys()):
+        if unknown := [name for name in given if name not in self.stored]:
             notices.info(
                 "This run is from an nmtkit that recorded no settings, so it may have been trained "
                 f"with another {', '.join(map(flag_of, unknown))}. {NEW_RUN}"

@@ -70,7 +70,8 @@ class Validation:
         found: dict[str, str] = {}
         for name, parts in self.sets.items():
             alike = len({part.metric.signature for part in parts}) == 1
-            label = name + f" ({parts[0].split.name})" * (len(self.sets) > 1)
+            origin = parts[0].split.name
+            label = name + f" ({origin})" * (len(self.sets) > 1 and origin not in ("", name))
             found |= {label + f" {p.pair}" * (not alike): p.metric.signature for p in parts}
         return found
 
