@@ -155,7 +155,7 @@ def _select(
 def _is_overshadowed(beams: Beams, index: int, rules: Rules, candidate: Any, live: int) -> bool:
     """Whether a better hypothesis ends in the same tokens. It will go on alike, and stay ahead."""
     position = beams.slots[index].position
-    if rules.margin == np.inf or position < SAME_ENDING:
+    if rules.margin == np.inf or beams.slots[index].exact or position < SAME_ENDING:
         return False
     for place in range(live):
         row = row_of(beams.slots, index, place, position + 1)

@@ -7,7 +7,7 @@ import numpy as np
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.interface import Choices, Ints, Lookup, Packed
 from nmtkit.search.constraints import list_repeating_tokens, looping_token, matched, most_copies
-from nmtkit.search.grammar import END, START, UNREACHABLE, Grammar
+from nmtkit.search.grammar import END, START, UNKNOWN, UNREACHABLE, Grammar
 from nmtkit.search.state import NO_PAGE, Beams, Rules, margin_of, row_of, take_entry
 
 
@@ -91,6 +91,7 @@ def _allow(
         allowed[kind] = needs[kind] <= room
     allowed[END] &= slot.position >= min(rules.min_length, slot.limit)
     allowed[END] &= hypothesis.met == (1 << slot.phrase_count) - 1
+    allowed[UNKNOWN] &= slot.allows_unknown != 0
     if rules.stop_loops:
         choices.banned[n, 0] = looping_token(said, slot.repeats)
         hypothesis.looped |= choices.banned[n, 0] >= 0

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from nmtkit.kernels.interface import Ints
 
 # A token of one byte has that byte as its class. A SUFFIX would lengthen the word before it.
-WORD, SUFFIX, BLANK, END, NEVER = range(256, 261)
+# UNKNOWN stands for letters that the vocabulary lacks.
+WORD, SUFFIX, UNKNOWN, BLANK, END, NEVER = range(256, 262)
 # Before anything visible, after a required phrase, and between any other characters.
 # The remaining states lie within a character.
 START, AFTER_PHRASE, TEXT = range(3)
@@ -47,11 +48,15 @@ class Grammar(NamedTuple):
     end_id: int
 
     @classmethod
-    def of(cls, spellings: Sequence[bytes | None], size: int, end_id: int) -> "Grammar":
+    def of(
+        cls, spellings: Sequence[bytes | None], size: int, end_id: int, unknown_id: int | None = None
+    ) -> "Grammar":
         """`size` is the model's vocabulary, which may have more rows than there are spellings."""
         classes = np.full(size, NEVER, np.int32)
         classes[: len(spellings)] = [_classify(spelling) for spelling in spellings]
         classes[end_id] = END
+        if unknown_id is not None:
+            classes[unknown_id] = UNKNOWN
         return cls(classes, *_tables(), end_id)
 
 
@@ -78,10 +83,10 @@ def _tables() -> tuple[Ints, NDArray[np.int16]]:
             origins = [states[character[:read]]] if read else [START, TEXT]
             transitions[origins, span.start : span.stop] = states.get(character[: read + 1], TEXT)
             needs[origins, span.start : span.stop] = len(character) - read
-    needs[[START, TEXT], WORD : SUFFIX + 1] = needs[TEXT, BLANK] = 1
+    needs[[START, TEXT], WORD : UNKNOWN + 1] = needs[TEXT, BLANK] = 1
     needs[TEXT, END] = 0
     transitions[START, BLANK], needs[START, BLANK] = START, 2
     transitions[AFTER_PHRASE], needs[AFTER_PHRASE] = transitions[TEXT], needs[TEXT]
     alphanumeric = [byte for byte in range(0x80) if chr(byte).isalnum()]
-    needs[AFTER_PHRASE, [*alphanumeric, *range(0xC3, 0xE0), SUFFIX]] = UNREACHABLE
+    needs[AFTER_PHRASE, [*alphanumeric, *range(0xC3, 0xE0), SUFFIX, UNKNOWN]] = UNREACHABLE
     return transitions, needs

@@ -24,7 +24,8 @@ class HostSlots:
         widest = config.width + PHRASE_WIDTH
         length = len(model.lead_in) + target_length + 1
         self._beams = Beams.empty(slots, widest, source_length, length, entries)
-        self._given = self._beams.slots[["width", "limit", "prefix_length", "phrase_count"]]
+        given = ["width", "limit", "prefix_length", "phrase_count", "exact", "allows_unknown"]
+        self._given = self._beams.slots[given]
         self._uniforms = np.zeros((slots, length))
 
     def open(
@@ -51,8 +52,9 @@ class HostSlots:
         return self._finished(complete) if len(complete) else []
 
     def _note(self, slot: int, request: Request, recalled: int) -> None:
-        beams, (_, _, limit, prefix, phrases, seed, _) = self._beams, request
-        self._given[slot] = width_of(request, self._config), limit, len(prefix), len(phrases)
+        beams, (_, _, limit, prefix, phrases, seed, *_) = self._beams, request
+        sizes = width_of(request, self._config), limit, len(prefix), len(phrases)
+        self._given[slot] = *sizes, request.exact, request.allows_unknown
         if prefix:
             beams.prefixes[slot, : len(prefix)] = prefix
         if phrases:
@@ -65,8 +67,9 @@ class HostSlots:
 
     def _finished(self, slots: Ints) -> list[tuple[int, list[Hypothesis]]]:
         beams, results = self._beams, []
-        counts = beams.slots["finished"][slots].tolist()
-        rankings = beams.finished[: self._rules.wanted, slots].T.tolist()
+        finished, exact = beams.slots["finished"][slots], beams.slots["exact"][slots]
+        counts = np.where(exact, finished, np.minimum(finished, self._rules.wanted)).tolist()
+        rankings = beams.finished[: max(counts), slots].T.tolist()
         for slot, count, ranking in zip(slots.tolist(), counts, rankings, strict=True):
             hypotheses = [
                 Hypothesis(beams.finished_tokens[place, slot, :length].tolist(), log_prob, looped)

@@ -38,6 +38,9 @@ class Request(NamedTuple):
     phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
     seed: Sequence[int] = ()
     features: Features | None = None  # Of a picture's cells, with which the source opens.
+    exact: bool = False  # Nothing is pruned, and all finished hypotheses are returned.
+    wider: int = 0  # Hypotheses beyond the usual beam. Only the host's search takes any.
+    allows_unknown: bool = False  # Whether it may write the grammar's unknown token.
 
 
 class Hypothesis(NamedTuple):

@@ -14,7 +14,7 @@ from nmtkit.kernels.interface import Ints
 from nmtkit.search.interface import Request
 
 MAX_PHRASES = 30
-# A request with phrases gets a further hypothesis for each of their tokens, up to this many.
+# The most hypotheses beyond the usual beam. A request gets one for each token of its phrases.
 PHRASE_WIDTH = 28
 # Cache entries are handed out in pages, so that a sentence's entries lie together in memory.
 PAGE = 16
@@ -32,6 +32,8 @@ SLOT = np.dtype(
         ("source_length", "i4"),
         ("prefix_length", "i4"),
         ("phrase_count", "i4"),
+        ("exact", "i4"),
+        ("allows_unknown", "i4"),
         ("page", "i4"),  # The newest in the list of pages that the slot holds.
         ("entries", "i4"),  # How many it has used.
     ]
@@ -72,13 +74,13 @@ class Capacity(NamedTuple):
 
 
 def width_of(request: Request, config: SearchConfig) -> int:
-    return config.width + min(sum(map(len, request.phrases)), PHRASE_WIDTH)
+    return config.width + min(request.wider + sum(map(len, request.phrases)), PHRASE_WIDTH)
 
 
 class Rules(NamedTuple):
     margin: np.float32
     lenpen: np.float32
-    wanted: int  # Finished hypotheses that a request returns.
+    wanted: int  # Finished hypotheses that a request returns, unless it is exact.
     min_length: int
     banned_ngram: int
     stop_loops: bool
@@ -142,6 +144,8 @@ def margin_of(beams: Beams, slot: int, rules: Rules) -> np.float32:
     The less sure the model is of a sentence, the further one can come from behind, so the margin
     grows with the best hypothesis's cost per token, starting from a guess of half a nat.
     """
+    if beams.slots[slot].exact:
+        return np.float32(np.inf)
     position = beams.slots[slot].position
     cost = 1 - beams.hypotheses[row_of(beams.slots, slot, 0, position)].log_prob
     return np.float32(rules.margin * (0.5 + cost / (position + 2)))

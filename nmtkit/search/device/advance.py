@@ -26,7 +26,7 @@ def advance(
     _finish(beams, slots, rules, candidates, (real & ends)[:, :width])
     going = real & ~ends & (slots.finished < width)
     if rules.margin != torch.inf:
-        going &= ~_is_overshadowed(beams, slots, candidates)
+        going &= ~_is_overshadowed(beams, slots, candidates) | (slots.exact > 0)
     kept = (~going).int().argsort(dim=1, stable=True)[:, :width]
     candidates = candidates._replace(log_probs=candidates.log_probs.masked_fill(~going, -torch.inf))
     _descend(beams, grammar, Candidates(*(each.gather(1, kept) for each in candidates)))
@@ -47,7 +47,7 @@ def _rank(
     totals = totals.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
     totals, order = (each[:, : 2 * width] for each in totals.sort(descending=True, stable=True))
     # What the finished hypothesis to beat would have at this length, at its own rate.
-    to_beat = beams.finished_scores[:, -1:] * _length_penalty(slots, rules)
+    to_beat = beams.finished_scores[:, rules.wanted - 1, None] * _length_penalty(slots, rules)
     floor = torch.maximum(totals[:, :1], to_beat) - margins_of(beams, slots, rules)
     totals = torch.where(totals >= floor, totals, -torch.inf)
     return Candidates(totals, order // offered, by_slot(tokens).flatten(1).gather(1, order))
@@ -68,7 +68,7 @@ def _finish(
         (beams.finished_looped, _take(beams.looped, parents)),
         (beams.finished_said, _take(beams.said, parents)),
     ):
-        old.copy_(_take(torch.cat([old, new], 1), order[:, : rules.wanted]))
+        old.copy_(_take(torch.cat([old, new], 1), order[:, :width]))
 
 
 def _is_overshadowed(beams: Beams, slots: Counts, candidates: Candidates) -> Tensor:

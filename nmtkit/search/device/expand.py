@@ -8,7 +8,7 @@ from torch import Tensor
 from nmtkit.kernels.interface import Choices, Lookup
 from nmtkit.search.constraints import SHORTEST_LOOP
 from nmtkit.search.device.state import NOTHING, Beams, Counts, Tables
-from nmtkit.search.grammar import END
+from nmtkit.search.grammar import END, UNKNOWN
 from nmtkit.search.state import PAGE, Rules
 
 
@@ -44,6 +44,7 @@ def expand(beams: Beams, grammar: Tables, rules: Rules, count: int, spare: int) 
     room = torch.where(forced, -1, slots.limit - slots.position)
     allowed = grammar.needs[chosen(beams.states)] <= chosen(room)[:, None]
     allowed[:, END].logical_and_(chosen(slots.position >= slots.limit.clamp(max=rules.min_length)))
+    allowed[:, UNKNOWN].logical_and_(chosen(slots.allows_unknown > 0))
 
     tables: Any = beams.ancestors.flatten(0, 1), beams.sources, grammar.classes, None
     ancestors, sources, classes, margins = tables

@@ -44,17 +44,18 @@ class DeviceSlots:
         slots, entries, source_length, target_length = capacity
         length = len(model.lead_in) + target_length + 1
         pages = -(-(source_length + config.width * length) // PAGE)
-        shape = slots, config.width, config.candidates, pages, source_length, length
+        shape = slots, config.width, pages, source_length, length
         device = self._head.kernels.device
         self._beams, self._graphs = Beams.empty(*shape, device), Graphs(device)
         # Every reservation has a page to spare, so the last entry is never needed.
         self._spare, self._free_pages = entries - 1, list(range((entries - 1) // PAGE))
         self._pages: dict[int, list[int]] = {}  # Of each slot in use.
+        self._wanted = np.zeros(slots, int)  # Finished hypotheses that each returns.
 
     def open(
         self, slots: Ints, requests: Sequence[Request], sources: Packed, openings: Packed
     ) -> Opened:
-        assert not any(request.phrases for request in requests)
+        assert not any(request.phrases or request.wider for request in requests)
         recalled, limits = openings.lengths - 1, np.array([each.limit for each in requests])
         pages = self._reserve(slots, sources.lengths + recalled + self._width * (limits + 1))
 
@@ -72,7 +73,10 @@ class DeviceSlots:
             "repeats": loop_thresholds(sources),
             "source_length": sources.lengths,
             "prefix_length": list(map(len, prefixes)),
+            "exact": [request.exact for request in requests],
+            "allows_unknown": [request.allows_unknown for request in requests],
         }
+        self._wanted[slots] = np.where(fields["exact"], self._width, self._rules.wanted)
         counts = np.array([fields.get(name, none) for name in Counts._fields], np.int64)
 
         beams, where = self._beams, self._send(slots.astype(np.int64))
@@ -99,7 +103,8 @@ class DeviceSlots:
             self._graphs.run((rows, length), partial(self._step, rows, length))
         for slot in complete:
             self._free_pages += self._pages.pop(slot)
-        return list(zip(complete, map(_hypotheses, *finished), strict=True)) if complete else []
+        rankings = zip(complete, map(_hypotheses, *finished), strict=True) if complete else ()
+        return [(slot, ranking[: self._wanted[slot]]) for slot, ranking in rankings]
 
     def _step(self, count: int, length: int) -> None:
         beams, grammar, rules = self._beams.up_to(length), self._grammar, self._rules

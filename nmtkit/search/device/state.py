@@ -25,6 +25,8 @@ class Counts(NamedTuple):
     repeats: Tensor
     source_length: Tensor
     prefix_length: Tensor
+    exact: Tensor
+    allows_unknown: Tensor
 
 
 class Beams(NamedTuple):
@@ -39,17 +41,16 @@ class Beams(NamedTuple):
     said: Tensor  # [S, W, L]
     echoes: Tensor  # [S, W, L] at p - 1, how many of the last tokens equal those p before them
     ancestors: Tensor  # [S, W, L]
-    finished_scores: Tensor  # [S, wanted], best first; -inf where there is none
+    finished_scores: Tensor  # [S, W], best first; -inf where there is none
     finished_log_probs: Tensor
     finished_looped: Tensor
-    finished_said: Tensor  # [S, wanted, L]
+    finished_said: Tensor  # [S, W, L]
 
     @classmethod
     def empty(
         cls,
         slots: int,
         width: int,
-        wanted: int,
         pages: int,
         source_length: int,
         length: int,
@@ -70,10 +71,10 @@ class Beams(NamedTuple):
             said=zeros(slots, width, length),
             echoes=zeros(slots, width, length),
             ancestors=zeros(slots, width, length),
-            finished_scores=zeros(slots, wanted, dtype=torch.float32),
-            finished_log_probs=zeros(slots, wanted, dtype=torch.float32),
-            finished_looped=zeros(slots, wanted, dtype=torch.bool),
-            finished_said=zeros(slots, wanted, length),
+            finished_scores=zeros(slots, width, dtype=torch.float32),
+            finished_log_probs=zeros(slots, width, dtype=torch.float32),
+            finished_looped=zeros(slots, width, dtype=torch.bool),
+            finished_said=zeros(slots, width, length),
         )
 
     def up_to(self, length: int) -> "Beams":
@@ -93,4 +94,5 @@ class Tables(NamedTuple):
 
 def margins_of(beams: Beams, slots: Counts, rules: Rules) -> Tensor:
     """As `search.state.margin_of`, [S, 1]."""
-    return float(rules.margin) * (0.5 + (1 - beams.log_probs[:, :1]) / (slots.position + 2))
+    margins = float(rules.margin) * (0.5 + (1 - beams.log_probs[:, :1]) / (slots.position + 2))
+    return margins.masked_fill(slots.exact > 0, torch.inf)
