@@ -12,7 +12,7 @@ GPU_PYTHON := PYTHONPATH=$(CURDIR):$(KIT)/packages NMTKIT_DATA=$${NMTKIT_DATA:-$
 # What nmtkit needs there, beyond the packages that are usual beside torch.
 KIT_PYTHON ?= 3.12
 KIT_PACKAGES := babel backports-zstd click cloudpickle filelock isal langcodes loky py3langid rich \
-	sacremoses sentencex webencodings xopen zlib-ng
+	sacremoses sentencex unicode-rbnf webencodings xopen zlib-ng
 
 .PHONY: install demo test lint bench test-gpu bench-gpu gpu-kit
 

@@ -24,7 +24,7 @@ _DESCRIPTIONS = {
 # The files of such a folder that its description need not name.
 _UNLISTED = (
     *("*.safetensors", "*.index.json", "pytorch_model*.bin", "*.spm", "*.model", "*vocab.json"),
-    *("tokenizer*.json", "*_config.json", "training.json", "*SUMS"),
+    *("tokenizer*.json", "*_config.json", "training.json", "settings.json", "*SUMS"),
 )
 
 

@@ -15,12 +15,8 @@ from nmtkit import Translator
 from nmtkit.errors import DownloadError
 
 TRANSLATIONS = {
-    ("0.1.0", "run"): {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dlllllllllü": -23.2601},
-    ("0.1.0", "someone/t5"): {
-        "IIIIIIIII{II": -66.2473,
-        ">Mee.eee.eII": -66.4355,
-        ">pWWWWWWWWψ": -65.565,
-    },
+    ("0.1.0", "run"): {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dllllllllll": -20.6484},
+    ("0.1.0", "someone/t5"): {"IIIIIIIIIIII": -66.1752, ">pWWWWWWWWWW": -65.2627},
     ("0.2.0", "run"): {"Mane Frane": -20.8767, "Diese Frane": -20.5226, "Diese Frauen": -20.2776},
     ("0.2.0", "int8"): {"Mane Frane": -20.8676, "Diese Frane": -20.5294, "Diese Frauen.": -17.1035},
 }
@@ -43,7 +39,7 @@ def unpacked(release, tmp_path, monkeypatch):
 def test_a_model_translates_the_same(release, model):
     lines = Path("data-bin/test.en-de.source.txt").read_text().splitlines()[:3]
     search = {"precision": "fp32", "threads": 1, "max_len_a": 0, "max_len_b": 12}
-    translations = Translator(model, target_lang="de", **search).stream(lines)
+    translations = Translator(model, target_lang="de", raw=True, **search).stream(lines)
     found = {best.text: best.log_prob for best, *_ in translations}
     assert found == pytest.approx(TRANSLATIONS[release, model], abs=1e-3)
 

@@ -57,7 +57,10 @@ def collect_garbage_seldom() -> None:
 
 
 encoding = click.option(
-    "--encoding", default="utf-8", show_default=True, help="Encoding of the input text."
+    "--encoding",
+    default="utf-8",
+    show_default=True,
+    help="Encoding of the input text, or FILE=NAME for one file.",
 )
 
 images = click.option(

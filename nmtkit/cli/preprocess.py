@@ -1,6 +1,7 @@
 """`nmtkit preprocess`."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from nmtkit.config.pictures import PictureConfig
 from nmtkit.config.preparation import CorpusConfig, TrainingText, VocabularyConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.plural import counted
+
+log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -78,16 +81,14 @@ def preprocess(
     job |= {"valid": valid, "test": test, "runtime": runtime, "progress": progress}
     report = Preprocessor(**job).run(destdir)
     pictures = f"{counted(report['pictures'], 'picture')} and " if report["pictures"] else ""
-    click.echo(
-        f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:", err=True
-    )
+    log.info(f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:")
     width = max(map(len, report["splits"]))
     for name, split in report["splits"].items():
-        click.echo(f"  {name:{width}} {split_line(split)}", err=True)
+        log.info(f"  {name:{width}} {split_line(split)}")
     for corpus in report["corpora"] if report["corpora"][1:] else ():
         pair = " {source_lang}-{target_lang}" if job["corpus"].pairs else ""
         line = "  {share:5.1%} of training will be {name}" + pair + ", at weight {weight:g}"
-        click.echo(line.format_map(corpus), err=True)
+        log.info(line.format_map(corpus))
     if as_json:
         click.echo(json.dumps(report, indent=2))
 

@@ -1,6 +1,7 @@
 """`nmtkit train-bpe`."""
 
 import json
+import logging
 from pathlib import Path
 
 import click
@@ -8,6 +9,8 @@ import click
 from nmtkit.cli import options
 from nmtkit.config.preparation import VocabularyConfig
 from nmtkit.config.runtime import ThreadConfig
+
+log = logging.getLogger(__name__)
 
 
 @click.command("train-bpe")
@@ -37,8 +40,6 @@ def train_bpe(
     report = train_bpe(
         files, output, vocabulary, encoding=encoding, cores=runtime.cores, progress=progress
     )
-    click.echo(
-        f"Wrote {output}: {report['vocab_size']:,} {vocabulary.model_type} pieces.", err=True
-    )
+    log.info(f"Wrote {output}: {report['vocab_size']:,} {vocabulary.model_type} pieces.")
     if as_json:
         click.echo(json.dumps(report, indent=2))

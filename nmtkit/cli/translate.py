@@ -76,6 +76,7 @@ def translate(
     from nmtkit.text.glossary import Glossary
     from nmtkit.translation.jobs import Job
     from nmtkit.translation.ranks import Ranks
+    from nmtkit.translation.routes import refuse_other_data
     from nmtkit.translation.source import Source, corpus_with, languages_of, picture_list
     from nmtkit.translation.translator import Translator
 
@@ -96,6 +97,8 @@ def translate(
     translator = Translator(
         checkpoints, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
+    if folder:
+        refuse_other_data(folder.path, corpus.languages, translator.router)
     images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if translator.illustrator:
         from nmtkit.pictures.reading import refuse_pictures

@@ -10,6 +10,7 @@ Activation = Literal["relu", "swish", "gelu", "exact-gelu"]  # Plain gelu is the
 
 # The longest sequence that a model takes on either side, in tokens.
 MAX_POSITIONS = 2048
+MAX_LAYERS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,8 @@ class EncoderDecoder(Settings):
 
     source_vocab_size: int = option(help="Rows of the source embedding.", minimum=1)
     target_vocab_size: int = option(help="Rows of the target embedding.", minimum=1)
-    encoder_layers: int = option(help="Layers in the encoder.", minimum=0)
-    decoder_layers: int = option(help="Layers in the decoder.", minimum=1)
+    encoder_layers: int = option(help="Layers in the encoder.", minimum=0, maximum=MAX_LAYERS)
+    decoder_layers: int = option(help="Layers in the decoder.", minimum=1, maximum=MAX_LAYERS)
     share_embeddings: bool = option(True, help="Use one embedding for source and target.")
     picture_width: int | None = option(None, help="Features of a picture's cell.", minimum=1)
     picture_cells: int = option(0, help="Source tokens that stand for a picture.", minimum=0)

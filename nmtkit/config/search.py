@@ -15,9 +15,7 @@ class SearchConfig(Settings):
         1, help="Translations to give for each line, best first.", minimum=1, maximum=MAX_BEAM
     )
     exact: bool = option(False, help="Search the full beam, with no pruning.")
-    raw: bool = option(
-        False, help="Give each line to the model untouched: no splitting, protection or loop stop."
-    )
+    raw: bool = option(False, help="Give each line to the model untouched, and write what it says.")
     prune: float = option(
         1.1,
         help="Drop a hypothesis that falls about this many nats behind the best.",

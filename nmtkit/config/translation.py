@@ -61,6 +61,9 @@ class TranslationConfig(SearchConfig, ContextUse):
         None, help="Earlier sentences to read.  [default: as the model was trained]", minimum=0
     )
     max_line_bytes: int = option(MAX_LINE_BYTES, help="Refuse a longer line.", minimum=1)
+    repair: bool = option(
+        True, help="Correct or search again for a translation that fails a check, or only flag it."
+    )
     print_alignment: bool = option(False, help="Add links between words, in Pharaoh format.")
     unk: Literal["replace", "keep", "avoid"] = option(
         "replace",

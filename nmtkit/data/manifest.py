@@ -169,7 +169,7 @@ def _files(
                 owners += split["streams"].values()
     checksums = manifest.get("checksums", {})
     return {
-        name: owner["crc32"] if kind in ("ids", "numbers") else checksums.get(name)
+        name: checksums.get(name, owner.get("crc32") if kind in ("ids", "numbers") else None)
         for owner in owners
         for kind, name in owner["files"].items()
     }

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 from nmtkit.checkpoint import Checkpoint
+from nmtkit.errors import NmtkitError
 from nmtkit.importers.fairseq_layout import MAX_SOURCE_LENGTH, convert
 from nmtkit.importers.folder import ModelFolder
 from nmtkit.text.languages import ANY_LANGUAGE, Direction, by_standard_code, standard_code
-from nmtkit.text.tokenizer import IdMap, MappedTokenizer, Tokenizers
+from nmtkit.text.tokenizer import IdMap, MappedTokenizer, Tokenizer, Tokenizers
 
 _TAG = re.compile(r">>([\w-]+)<<")
+# Sound models lack a few rare pieces: opus-mt-zh-en lacks 39 of 32,000.
+_LEAST_COVERED = 0.9
 
 
 def import_marian(folder: ModelFolder) -> Checkpoint:
@@ -21,11 +24,22 @@ def import_marian(folder: ModelFolder) -> Checkpoint:
         MappedTokenizer((folder.path / "source.spm").read_bytes(), source_ids),
         MappedTokenizer((folder.path / "target.spm").read_bytes(), target_ids),
     )
+    _refuse_uncovered(folder, tokenizers.source)
     shared = settings.get("share_encoder_decoder_embeddings", True)
     config, weights = convert(folder, norm_position="post", share_embeddings=shared)
     directions = _directions(folder, source_ids)
     start_id = settings["decoder_start_token_id"]
     return Checkpoint(config, weights, tokenizers, directions, start_id, MAX_SOURCE_LENGTH)
+
+
+def _refuse_uncovered(folder: ModelFolder, source: Tokenizer) -> None:
+    """Some published conversions have the target's vocabulary alone, and translate into junk."""
+    covered, own = len(source.input_pieces()), Tokenizer(source.model).size
+    if covered < _LEAST_COVERED * own:
+        raise NmtkitError(
+            f"The vocab.json in {folder.path} has only {covered:,} of the {own:,} pieces in "
+            "source.spm, so the model could not read its input. Use another conversion of it."
+        )
 
 
 def _directions(folder: ModelFolder, ids: IdMap) -> tuple[Direction, ...]:

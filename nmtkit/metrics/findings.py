@@ -164,15 +164,16 @@ class Findings:
         return Distribution(len(sentences), percentiles, len(self.very_bad(system)), faults)
 
     def _sentences(self, system: str) -> list[Sentence]:
-        from nmtkit.metrics.faults import faults_of
+        from nmtkit.metrics.faults import FaultFinder
 
         texts, evaluation = self.texts, self._evaluation
+        finder = FaultFinder(texts.sources, texts.references[0], self.config.target_lang)
         values = {name: evaluation.sentence_values(name, system) for name in evaluation.specs}
         return [
             Sentence(
                 line,
                 {name: column[line] for name, column in values.items()},
-                faults_of(translation, texts.references_of(line), texts.source_of(line)),
+                finder.faults(translation, texts.references_of(line), texts.source_of(line)),
             )
             for line, translation in enumerate(texts.systems[system])
         ]

@@ -15,6 +15,8 @@ from nmtkit.errors import NmtkitError
 notices = logging.getLogger(__name__)
 
 LANGUAGE_TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
+# No tokenizer of sacreBLEU's finds their words without a download.
+LANGUAGE_TOKENIZERS |= dict.fromkeys(["th", "lo", "km", "my"], "char")
 LANGUAGE_CODES = {"zho": "zh", "cmn": "zh", "jpn": "ja", "kor": "ko"}
 UNSPACED_LANGUAGES = {"zh": "Chinese", "ja": "Japanese"}
 

@@ -49,7 +49,11 @@ class Grammar(NamedTuple):
 
     @classmethod
     def of(
-        cls, spellings: Sequence[bytes | None], size: int, end_id: int, unknown_id: int | None = None
+        cls,
+        spellings: Sequence[bytes | None],
+        size: int,
+        end_id: int,
+        unknown_id: int | None = None,
     ) -> "Grammar":
         """`size` is the model's vocabulary, which may have more rows than there are spellings."""
         classes = np.full(size, NEVER, np.int32)

@@ -2,15 +2,21 @@
 
 import unicodedata
 
-from nmtkit.text.tokenizer import Tokenizer
+from nmtkit.text.tokenizer import MappedTokenizer, Tokenizer
 
 # A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")
+_JOINERS = "\u200c\u200d"
+# Letters that Unicode does not take apart.
+_PLAIN_LETTERS = str.maketrans(
+    {"œ": "oe", "Œ": "Oe", "æ": "ae", "Æ": "Ae", "ß": "ss"}
+    | dict(zip("øØłŁđĐı", "oOlLdDi", strict=True))
+)
 # Read as their plain twins by a model that lacks them.
 _PLAIN_FORMS = {
     **dict.fromkeys("‘’‚ʼ", "'"),
     **dict.fromkeys("‐‑–—", "-"),
-    **dict.fromkeys("\xad\u200b\u200e\u200f\u2060\ufeff", ""),
+    **dict.fromkeys(_JOINERS, ""),
     "…": "...",
 }
 
@@ -53,8 +59,21 @@ class Alphabet:
             return True
         if unicodedata.decomposition(character).startswith(_MEANINGFUL_FORMS):
             return False
-        [read] = self._tokenizer.decode(self._tokenizer.encode([character]))
-        return bool(read.strip()) and read != character and self._in_pieces >= set(read.strip())
+        [ids] = self._tokenizer.encode([character])
+        if character in _JOINERS:  # Its training text lost them in the same way, if at all.
+            return self._tokenizer.unknown_id not in ids
+        [read] = self._tokenizer.decode([ids])
+        if read == character:  # OPUS-MT's vocabulary has characters that its tokenizer lacks.
+            return (
+                isinstance(self._tokenizer, MappedTokenizer)
+                and character in self._tokenizer.ids.pieces
+            )
+        return bool(read.strip()) and self._in_pieces >= set(read.strip())
+
+
+def without_accents(text: str) -> str:
+    decomposed = unicodedata.normalize("NFD", text.translate(_PLAIN_LETTERS))
+    return "".join(each for each in decomposed if not unicodedata.combining(each))
 
 
 def _is_special(piece: str) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from nmtkit.errors import NmtkitError
@@ -12,6 +13,10 @@ ANY_LANGUAGE = "mul"
 USUAL_SOURCE = "en"
 _MOST_PAIRS_LISTED = 8
 _TAG = re.compile(r">>(\w[\w.-]{0,30})<<\s*")
+# Of OPUS-MT and M2M100, where they depart from ISO 639.
+_MODELS_OWN_CODES = {"pob": "pt-BR", "zht": "zh-Hant", "jap": "ja", "ns": "nso"}
+_WITHOUT_ANY_SPACES = {"ja", "zh", "yue", "wuu", "lzh"}
+_UNSPACED = {*_WITHOUT_ANY_SPACES, "th", "lo", "km", "my", "shn", "bo", "dz"}
 
 notices = logging.getLogger(__name__)
 
@@ -30,7 +35,7 @@ def choose_direction(
 ) -> Direction:
     """The one direction that fits the languages given."""
     sources, targets = (dict.fromkeys(each[side] for each in directions) for side in (0, 1))
-    source_code = source and (closest(source, sources) or ANY_LANGUAGE)
+    source_code = source and (closest(source, sources, reading=True) or ANY_LANGUAGE)
     target_code = target and (closest(target, targets) or ANY_LANGUAGE)
     fitting = [
         each
@@ -86,8 +91,8 @@ def tagged_direction(tags: Mapping[str, str], source: str | None, target: str | 
     if not target:
         raise NmtkitError(f"{offer}. Choose the source with -s and the target with -t.")
     codes = []
-    for wanted in source or USUAL_SOURCE, target:
-        if not (code := closest(wanted, tags)):
+    for wanted, reading in (source or USUAL_SOURCE, True), (target, False):
+        if not (code := closest(wanted, tags, reading)):
             raise NmtkitError(f"{offer}, and not {wanted}.")
         codes.append(code)
     if not source and codes[0] == codes[1]:
@@ -108,33 +113,75 @@ def describe_languages(codes: Collection[str]) -> str:
     return f"{len(codes)} languages ({', '.join(sorted(codes))})"
 
 
-def closest(wanted: str, offered: Collection[str]) -> str | None:
-    """The code that names the same language: `de` for `deu_Latn`, `zh-Hant` for `zh-TW`."""
+def closest(wanted: str, offered: Collection[str], reading: bool = False) -> str | None:
+    """The code that names the same language: `de` for `deu_Latn`, `zh-Hant` for `zh-TW`.
+
+    A model is asked to write only what it names, but `reading` another script or another member of
+    its macrolanguage is worth a try.
+    """
     if wanted in offered:
         return wanted
-    import langcodes  # Slow to import, and seldom needed.
+    from langcodes.data_dicts import MACROLANGUAGES  # Slow to import, and seldom needed.
 
-    if (standard := standard_code(wanted)) in offered:
-        return standard
-    if not langcodes.tag_is_valid(standard):
+    for macro in False, True:
+        codes = {standard_code(code, macro): code for code in reversed(list(offered))}
+        if match := _closest_variety(standard_code(wanted, macro), codes):
+            return codes[match]
+
+    def family(code: str) -> str:
+        return MACROLANGUAGES.get(language_of(code), language_of(code))
+
+    related = [code for code in offered if family(code) == family(wanted)]
+    if reading:
+        return min(related, key=lambda code: language_of(code) != language_of(wanted), default=None)
+    # NLLB has one kind of Pashto, Fula and Quechua.
+    is_member = len(related) == 1 and language_of(related[0]) != family(wanted) == wanted
+    return related[0] if is_member else None
+
+
+def _closest_variety(wanted: str, offered: Collection[str]) -> str | None:
+    import langcodes
+
+    if wanted in offered:
+        return wanted
+    if not langcodes.tag_is_valid(wanted):
         return None
     valid = list(filter(langcodes.tag_is_valid, offered))
-    if match := langcodes.closest_supported_match(standard, valid, max_distance=1):
+    varieties = [code for code in valid if base_language(code) == base_language(wanted)]
+    if match := langcodes.closest_supported_match(wanted, varieties or valid, max_distance=1):
         return match
-    varieties = [code for code in valid if base_language(code) == base_language(standard)]
-    if standard == base_language(standard):
+    if wanted == base_language(wanted):
         return varieties[0] if len(varieties) == 1 else None
     # A region that the model does not name is served by the plain language, in the same script.
-    script = langcodes.get(standard).maximize().script
+    script = langcodes.get(wanted).maximize().script
     plain = (code for code in varieties if not langcodes.get(code).territory)
     return next((code for code in plain if langcodes.get(code).maximize().script == script), None)
 
 
-def standard_code(code: str) -> str:
+def standard_code(code: str, macro: bool = True) -> str:
     """The shortest BCP 47 spelling, if `code` is a language's."""
     import langcodes
 
-    return langcodes.standardize_tag(code, macro=True) if langcodes.tag_is_valid(code) else code
+    code = _MODELS_OWN_CODES.get(code, code)
+    return langcodes.standardize_tag(code, macro) if langcodes.tag_is_valid(code) else code
+
+
+@cache
+def language_of(code: str) -> str:
+    """The language alone, by its shortest code: `de` for `de-CH` and for `deu_Latn`."""
+    base = base_language(code).lower()
+    is_plain = len(base) == 2 and base not in _MODELS_OWN_CODES
+    return base if is_plain else base_language(standard_code(base))
+
+
+def is_unspaced(language: str) -> bool:
+    """Whether it puts no spaces between words."""
+    return language_of(language) in _UNSPACED
+
+
+def sentence_separator(language: str) -> str:
+    """Thai and its neighbours have spaces between sentences, though none between words."""
+    return "" if language_of(language) in _WITHOUT_ANY_SPACES else " "
 
 
 def by_standard_code(tags: Iterable[tuple[str, str]]) -> dict[str, str]:

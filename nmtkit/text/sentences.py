@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import sentencex
 
+from nmtkit.text.languages import ANY_LANGUAGE, language_of
+from nmtkit.text.locales import locale_of
+
 Range = tuple[int, int]
 
 _POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
@@ -15,6 +18,24 @@ _LONG_QUOTATION = 300
 _WITHOUT_QUOTES = str.maketrans(dict.fromkeys('"“”„«»()', " "))
 _OPENING_QUOTE = re.compile(r"\s\S")
 _LINE = re.compile(r"[^\n]+")
+# Languages that write "19th" as "19.". If a sentence does end there, two are translated together.
+_DOTTED_ORDINALS = {
+    *("de", "lb", "da", "no", "nb", "nn", "is", "fo", "fi", "et", "lv", "pl", "cs", "sk", "sl"),
+    *("hr", "bs", "sr", "hu", "tr", "eu", ANY_LANGUAGE),
+}
+_ORDINAL = re.compile(r"(?<![\w.,])(?:\d{1,3}|[IVX]{1,5})\.\s*\Z")
+# Thai has no full stop. A space ends a sentence, but also a clause or an item of a list.
+_THAI_SPACE = re.compile(
+    r"(?<=[ก-๎])(?<![ๆฯ]) +(?=[ก-ฮเ-ไ])(?!และ|หรือ|ซึ่ง|ที่|เพราะ|เพื่อ|โดย|ว่า|จึง|ก็|เช่น|ของ|กับ|คือ)"
+)
+_THAI_ENDINGS = ("ครับ", "ค่ะ", "คะ", "จ้ะ", "ไหม")
+_SHORTEST_THAI = 30
+_COUNTER = r"(?:\d{1,3}|[^\W\d_]|[ivx]{2,5}|[IVX]{2,5})"
+_LIST_MARKER = re.compile(
+    rf"(?:(?:[-–—+*>]|>+|#{{1,6}}(?! of )|\[[ xX]\]|\({_COUNTER}\)|{_COUNTER}\)|\[\d{{1,3}}\]"
+    r"|\d{1,2}(?:\.\d{1,2})+(?:\.|(?=\s+[A-Z][a-z]))(?<![,.]\d\d)"
+    rf"|(?P<dotted>{_COUNTER})\.)(?:\s+|\Z)|[•·◦‣▪■□●○☐☑☒✓✔✗✘→►▶]\s*)"
+)
 # Best first: between clauses, after a comma, between words.
 _CUTS = [
     re.compile(pattern)
@@ -56,11 +77,46 @@ def _split(text: str, part: str, offset: int, languages: Sequence[str]) -> Itera
     yield start, offset + len(part)
 
 
-def _ends(text: str, language: str) -> Iterator[int]:
-    read = 0
+def _ends(text: str, code: str) -> Iterator[int]:
+    read, language = 0, language_of(code)
     for sentence in sentencex.segment(language, text)[:-1]:
         read = text.index(sentence, read) + len(sentence)
-        yield read
+        if language not in _DOTTED_ORDINALS or not _ORDINAL.search(text, max(read - 9, 0), read):
+            yield read
+    read = 0
+    for space in _THAI_SPACE.finditer(text):
+        is_long = min(space.start() - read, 2 * (len(text) - space.end())) >= _SHORTEST_THAI
+        if is_long or text.endswith(_THAI_ENDINGS, 0, space.start()):
+            yield (read := space.end())
+
+
+def after_list_markers(text: str, start: int, end: int, languages: Sequence[str]) -> int:
+    """Where a sentence begins, past any bullet, number, check box or heading sign."""
+    while marker := _LIST_MARKER.match(text, start, end):
+        following = text[marker.end() : min(marker.end() + 12, end)]
+        if marker["dotted"] and following and _goes_on(marker["dotted"], following, languages):
+            break
+        start = marker.end()
+    return start
+
+
+def _goes_on(counter: str, following: str, languages: Sequence[str]) -> bool:
+    """As "p. 5", "J. Smith" and "3. Oktober" do."""
+    if not counter.isdecimal():
+        return following[0].isdecimal() or (
+            len(counter) == 1 and "H" < counter <= "Z" and counter != "I"
+        )
+    locales = (locale_of(code) for code in languages if language_of(code) in _DOTTED_ORDINALS)
+    months = (month for each in locales if each for month in each.months["format"]["wide"].values())
+    return following.startswith(tuple(months))
+
+
+def clause_cut(text: str, shortest: int) -> int | None:
+    """Between clauses, nearest the middle, with at least `shortest` characters on either side."""
+    for pattern in _CUTS[:2]:
+        if cuts := [cut.end() for cut in pattern.finditer(text, shortest, len(text) - shortest)]:
+            return min(cuts, key=lambda cut: abs(2 * cut - len(text)))
+    return None
 
 
 def best_cut(text: str, start: int, end: int) -> int:

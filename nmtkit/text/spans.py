@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 import regex
-
-from nmtkit.text.languages import base_language
 
 
 class Kind(Enum):
@@ -21,21 +20,28 @@ class Span(NamedTuple):
     start: int
     end: int
     kind: Kind
-    target: str = ""  # A term's translation.
+    target: str = ""  # What is written in its place, such as a term's translation.
+    stand_in: str = ""  # What suits it best, if anything does.
 
 
 # Scripts that put no spaces between words.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-UNSPACED_LANGUAGES = {
-    *("ja", "zh", "th", "lo", "km", "my", "bo", "dz", "yue"),
-    *("jap", "jpn", "zho", "tha", "lao", "khm", "mya", "bod"),
-}
 
 SPACE_ENTITY = "&nbsp;"
 
 _NO_WORD = 80  # No word is this long; a key or a hash may be.
 _BLOCK_TAGS = "br|p|div|li|[ou]l|d[dlt]|t[dhr]|table|h[1-6r]|title|option|blockquote|section"
-_ATTRIBUTES = r"""(?:\s+[\w:.@-]++(?:\s*=\s*(?:"[^"]*+"|'[^']*+'|[^\s<>"']++))?)*+\s*/?"""
+_VALUE = r"""\s*+=\s*+(?:"[^"]{0,5000}+"|'[^']{0,5000}+'|[^\s<>"']++)"""
+# Only these may lack a value, unless another has a quoted one: `x<y and the result is>z` is prose.
+_BOOLEAN = (
+    r"(?i:async|auto(?:focus|play)|checked|controls|default|defer|disabled|download|hidden|inert|"
+    r"itemscope|loop|multiple|muted|no(?:validate|wrap)|open|readonly|required|reversed|selected|"
+    r"allowfullscreen|contenteditable|\w*+[:@-][\w:.@-]++)(?![\w:.@-])"
+)
+_ATTRIBUTES = (
+    rf"""(?:(?=[^<>]{{0,200}}=\s?["'])(?:\s++[\w:.@-]++(?:{_VALUE})?){{0,100}}+"""
+    rf"|(?:\s++(?:[\w:.@-]++{_VALUE}|{_BOOLEAN})){{0,100}}+)\s*+/?"
+)
 _URL_CHARACTER = rf"""[^\s<>"“”«»()\[\]\u3000-\u303f\uff00-\uff0f{UNSPACED}]"""
 _URL = (
     r"\b(?i:[a-z][a-z+]{1,15}://|www\.|mailto:)"
@@ -61,55 +67,74 @@ _BLOCK_TAG = rf"(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>"
 # A spelled-out line break, as in a string from a program, but not within a Windows path.
 _ESCAPED_BREAK = r"\\[nt](?![a-z])(?<!(?:\\[^nt]|:\\)\S{0,60})"
 _TAG = rf"</?(?:(?!www\.)\p{{L}}[\w:.-]*+|\d{{1,3}}+){_ATTRIBUTES}>"
-_EMOJI = r"\p{Regional_Indicator}{1,2}|(?=\p{Emoji_Presentation}|.[\uFE0F\u20E3])\X"
-_PATTERNS = {
-    Kind.BREAK: [r"[\t\n]", _BLOCK_TAG, _ESCAPED_BREAK],
-    Kind.MARK: [_TAG, _EMOJI, SPACE_ENTITY, _QUOTE_ENTITY, _ATTACHED_ENTITY],
-    Kind.WORD: [f"<(?:{_URL}|{_EMAIL})>", _URL, _EMAIL, _BRACES, _PRINTF, _SHELL, _ENTITY, _KEY],
-}
-_SPAN = regex.compile(
-    "|".join(f"(?P<{kind.value}>{'|'.join(each)})" for kind, each in _PATTERNS.items())
+_ESCAPED_SIGN = r"""(?!(?<=\p{L})\\'\p{L})\\["'*_#\[\]()!.?+|<>~-]"""
+_FILE_TYPES = (
+    "txt|md|rst|pdf|docx?|xlsx?|pptx?|[ct]sv|json[lc]?|ya?ml|toml|ini|cfg|conf|log|xml|html?|s?css|"
+    "[jt]sx?|py|rb|rs|go|java|cpp|php|sh|bat|exe|dll|zip|gz|tar|png|jpe?g|gif|svg|mp[34]"
 )
-_SIGN_OF_SPAN = re.compile(r"[\t\n\\<{%$&@\u20e3\u231a-\U0010ffff]")
+_PATH_PART = r"[\w@+~*-]*+(?:\.++[\w*-]++)*+"
+_NAME_START = r"(?<![\w./\\~-])"
+_CODE = [
+    r"(?<![\w`])(?P<ticks>`{1,3}+)[^`\t\n]{1,500}+(?P=ticks)",
+    rf"(?i:<(?P<element>code|kbd|samp|tt|var|pre){_ATTRIBUTES}>.{{0,2000}}?</(?P=element)>)",
+    rf"{_NAME_START}(?<![)>%°])(?:~|\.\.?)?(?:/(?=[\w.]){_PATH_PART}(?<!/)){{1,50}}+/?",
+    rf"{_NAME_START}(?:[A-Za-z]:|\\|\.\.?)(?:\\(?=[\w.]){_PATH_PART}){{1,50}}+",
+    rf"{_NAME_START}(?:[\w.-]++/){{0,50}}+[\w-]++(?:\.[\w-]++)++(?<=\.(?:{_FILE_TYPES}))",
+    r"(?<![^\s\"'(\[|>“„])(?:--[A-Za-z][\w-]*+(?:=[\w/*-]++(?:\.\w++)*+)?|-[A-Za-z](?![\w'’-]))",
+    # Names such as snake_case, __init__ and os.getcwd(), but not _emphasis_.
+    r"(?<![\w.])(?:[A-Za-z_]\w*+\.){0,9}(?:(?=\w*?[^\W_]_++[^\W_])\w++|__\w++|\w++(?=\(\)))"
+    r"(?:\.[a-z_]\w*+)*+(?:\(\))?",
+    r"(?<!\w)_[a-z]\w*+(?<!_)(?![^_]{0,200}_(?!\w))",
+]
+# In a program's string, a placeholder's quotation marks are best kept with it.
+_QUOTED = rf"""(?P<quote>\\["'])(?:{_PRINTF}|\{{\w*+\}})(?P=quote)"""
+_EMOJI = r"\p{Regional_Indicator}{1,2}|(?=\p{Emoji_Presentation}|\p{Emoji}[\uFE0F\u20E3])\X"
+# Of two that begin at one place, the first wins.
+_PATTERNS = [
+    (Kind.BREAK, [r"[\t\n]", _BLOCK_TAG, _ESCAPED_BREAK]),
+    (Kind.WORD, [f"<(?:{_URL}|{_EMAIL})>", _URL, _EMAIL, _QUOTED, *_CODE]),
+    (Kind.MARK, [_TAG, _EMOJI, SPACE_ENTITY, _QUOTE_ENTITY, _ATTACHED_ENTITY, _ESCAPED_SIGN]),
+    (Kind.WORD, [_BRACES, _PRINTF, _SHELL, _ENTITY, _KEY]),
+]
+_SPAN = "|".join(f"(?P<{kind.value}>{'|'.join(each)})" for kind, each in _PATTERNS)
+_SIGN_OF_SPAN = re.compile(
+    r"[\t\n\\<{%$&@`_/\u20e3\u231a-\U0010ffff]|-(?<!\w-)[\w-]|\.[a-z]|\(\)|[wW]\."
+)
 
 _SEPARATOR = (
     r"""\s\p{Pi}\p{Pf}\p{Pd}\p{Extended_Pictographic}\u3000-\u303f\uff01-\uff0f"'„‚()\[\],;!?¿¡"""
 )
 _INNER = rf"(?:[^{_SEPARATOR}{UNSPACED}]|[©®™])"
-_SPACED_WORD = rf"{_INNER}+(?<![.:])"
-_WORDS = {
-    False: regex.compile(rf"{_SPACED_WORD}|[{UNSPACED}]+|\X"),
-    True: regex.compile(rf"{_SPACED_WORD}|\X"),
-}
+_SPACED_WORD = rf"{_INNER}+(?<![.:])|[.:]+"
+_WORDS = {False: rf"{_SPACED_WORD}|[{UNSPACED}]+|\X", True: rf"{_SPACED_WORD}|\X"}
 _ALPHANUMERIC = re.compile(r"[^\W_]")
+# Compiling these takes a tenth of a second, which plain text need not pay.
+_compiled = cache(regex.compile)
 
 
 def may_hold_span(line: str) -> bool:
     """Far quicker than `find_spans`, and false for most lines."""
-    if _SIGN_OF_SPAN.search(line) or "://" in line or "ww." in line.lower():
+    if _SIGN_OF_SPAN.search(line):
         return True
     return len(line) >= _NO_WORD and max(map(len, line.split(" "))) >= _NO_WORD
 
 
 def find_spans(line: str) -> list[Span]:
-    """Markup, placeholders, addresses and emoji, in order."""
+    """Markup, code, placeholders, addresses and emoji, in order."""
     if not may_hold_span(line):
         return []
-    return [
-        Span(match.start(), match.end(), Kind(match.lastgroup)) for match in _SPAN.finditer(line)
-    ]
+    matches = _compiled(_SPAN).finditer(line)
+    return [Span(match.start(), match.end(), Kind(match.lastgroup)) for match in matches]
 
 
-def find_unreadable(text: str, lacking: set[str], unspaced: bool) -> Iterator[Span]:
-    """The words and signs that hold a `lacking` character."""
-    for word in _WORDS[unspaced].finditer(text):
+def find_unreadable(
+    text: str, start: int, end: int, lacking: set[str], unspaced: bool
+) -> Iterator[Span]:
+    """The words and signs of text[start:end] that hold a `lacking` character."""
+    for word in _compiled(_WORDS[unspaced]).finditer(text, start, end):
         if not lacking.isdisjoint(word[0]):
             kind = Kind.WORD if _ALPHANUMERIC.search(word[0]) else Kind.MARK
             yield Span(word.start(), word.end(), kind)
-
-
-def is_unspaced(language: str) -> bool:
-    return base_language(language) in UNSPACED_LANGUAGES
 
 
 def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "\n") -> str:
@@ -119,7 +144,7 @@ def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "
     fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: stop}
     parts: list[str] = []
     done = 0
-    for start, end, kind, _ in spans:
+    for start, end, kind, *_ in spans:
         parts += line[done:start], fillers[kind] * (end - start)
         done = end
     return "".join(parts) + line[done:]

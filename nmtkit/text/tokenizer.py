@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +22,8 @@ WORD_MARKER = "▁"
 _MARKER_STAND_IN = "\x1f"
 # The protocol buffer `normalizer_spec { add_dummy_prefix: false }`; a field's later value wins.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
+# In nats. Pieces are seldom a word together, however common each is.
+_UNSEEN_COST, _JOINING_COST = 25.0, 3.0
 
 
 def normalize(text: str) -> str:
@@ -27,7 +31,16 @@ def normalize(text: str) -> str:
     # No white space but the plain one is printable, so most lines need no splitting.
     if not text.isprintable():
         text = " ".join(text.split())
-    return unicodedata.normalize("NFC", text.strip())
+    return composed(text.strip())
+
+
+def composed(text: str) -> str:
+    """NFC. Sorting a letter's accents takes quadratic time, so a heap of them is done in parts."""
+    if len(text) < 2000 or text.isascii():
+        return unicodedata.normalize("NFC", text)
+    import regex
+
+    return "".join(unicodedata.normalize("NFC", part) for part in regex.split(r"(\p{M}{30})", text))
 
 
 class Tokenizer:
@@ -122,11 +135,28 @@ class Tokenizer:
         """Whether a line's ids are always those of its words, encoded one by one."""
         if self.word_level:
             return True
-        # Only BPE scores are whole numbers. Unigram breaks ties by sums over the whole line.
-        is_bpe = all(map(float.is_integer, self._processor.get_score(list(range(self.size)))))
+        is_bpe = self._is_bpe  # Unigram breaks ties by sums over the whole line.
         first, second, both = map(self.encode_prepared, ["a", "b", " a  b"])
         spans_words = any(WORD_MARKER in piece[1:] for piece in self.pieces())
         return is_bpe and bool(self._marker_bytes) and first + second == both and not spans_words
+
+    @cached_property
+    def _is_bpe(self) -> bool:
+        """Only its scores are whole numbers: the ranks of its merges, negated."""
+        return all(map(float.is_integer, self._processor.get_score([*range(len(self._processor))])))
+
+    def cost(self, word: str) -> float:
+        """Roughly the negative log of the word's frequency in the tokenizer's training text."""
+        processor, total = self._processor, -_JOINING_COST
+        for token in processor.encode(word):
+            total += _JOINING_COST
+            if processor.is_unknown(token) or processor.is_byte(token):
+                total += _UNSEEN_COST
+            elif self._is_bpe:  # By Zipf's law.
+                total += math.log(10 * (1 - processor.get_score(token)))
+            else:
+                total -= processor.get_score(token)
+        return total
 
     def pieces(self) -> list[str]:
         """SentencePiece's name for each id, such as `▁the`, `<0x0A>` or `</s>`."""
@@ -201,7 +231,16 @@ class MappedTokenizer(Tokenizer):
     def encode_phrase(self, text: str, after_space: bool) -> list[int]:
         processor = self._processor if after_space else self._within_word
         numbers, unknown = self.ids.pieces, self.unknown_id
-        return [numbers.get(piece, unknown) for piece in processor.encode(text, out_type=str)]
+        ids: list[int] = []
+        for piece in processor.encode(text, out_type=str):
+            if piece in numbers:
+                ids.append(numbers[piece])
+            elif processor.piece_to_id(piece) != processor.unk_id():
+                ids.append(unknown)
+            else:  # A run of characters that SentencePiece lacks. The map may have them.
+                for known, run in groupby(piece, numbers.__contains__):
+                    ids += map(numbers.__getitem__, run) if known else [unknown]
+        return ids
 
     def pieces(self) -> list[str]:
         names = {token: name for part in self.ids for name, token in part.items()}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.teacher import Context
 from nmtkit.kernels.interface import Features
+from nmtkit.text.languages import Direction
 from nmtkit.translation.blocks import Block
 from nmtkit.translation.hiding import Sentence
 from nmtkit.translation.planning import Plan, Planner
@@ -48,7 +49,7 @@ class Dispatcher:
         if block.context is not None:
             self._last = block.context
         prefixes = block.prefixes or [""] * len(block.lines)
-        plans = self._plan(block.lines, prefixes)
+        plans = self._plan(block.lines, prefixes, block.directions)
         pictures = self._illustrator.cells(block) if self._illustrator else [None] * len(plans)
         reusable = not (self._config.sampling or self._router.context)
         tasks, new = [], []
@@ -58,14 +59,7 @@ class Dispatcher:
                 self._last = ()
             own = []
             for place, sentence in enumerate(plan.sentences):
-                key = (
-                    sentence.original,
-                    sentence.text,
-                    sentence.marks,
-                    prefix,
-                    direction,
-                    id(picture),
-                )
+                key = sentence.key, prefix, direction, id(picture)
                 if not (reusable and key in self._remembered):
                     setting, line = self._router.setting(direction), block.first + index
                     self._remembered[key] = self._tasks(
@@ -77,17 +71,24 @@ class Dispatcher:
             tasks.append(own)
         return Submitted(block, plans, tasks, self._workers.submit(new), self._last)
 
-    def _plan(self, lines: Sequence[str], prefixes: Sequence[str]) -> list[Plan]:
+    def _plan(
+        self, lines: Sequence[str], prefixes: Sequence[str], directions: Sequence[Direction | None]
+    ) -> list[Plan]:
         if self._illustrator and self._illustrator.captions:
             return [_CAPTION if line.strip() else Plan([line], []) for line in lines]
         if self._config.raw:
             return self._planner.plan_raw(lines)
-        pairs = list(zip(lines, prefixes, strict=True))
-        free = iter(self._planner.plan([line for line, prefix in pairs if not prefix]))
+        rows = list(zip(lines, prefixes, directions, strict=True))
+        free = {}
+        for direction in dict.fromkeys(directions):
+            own = [line for line, prefix, way in rows if way == direction and not prefix]
+            free[direction] = iter(self._planner.plan(own, self._router.finished_in(direction)))
         # There is no telling how many sentences a prefix covers.
         return [
-            self._planner.plan_line(line, split_sentences=False) if prefix else next(free)
-            for line, prefix in pairs
+            self._planner.plan_line(line, split_sentences=False)
+            if prefix
+            else next(free[direction])
+            for line, prefix, direction in rows
         ]
 
     def _tasks(

@@ -1,6 +1,7 @@
 """Models made ready for a device, and searches sized to suit them."""
 
 import gc
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -52,8 +53,12 @@ class Engine:
             gc.collect()  # Python does not know of the GPU memory that an earlier translator holds.
         self.models = [checkpoint.model(self.backend.kernels()) for checkpoint in checkpoints]
         target = first.tokenizers.target
+        size, unknown_id = first.config.target_vocab_size, target.unknown_id
         grammar = Grammar.of(
-            spellings(target, config), first.config.target_vocab_size, target.end_id
+            spellings(target, config),
+            size,
+            target.end_id,
+            None if target.word_level else unknown_id,
         )
         self._slots = config.batch_size or max(_rows(shapes, device) // max(config.width, 3), 1)
         entries = _cache_entries(shapes, self.backend.device, self._slots * config.width)
@@ -62,8 +67,10 @@ class Engine:
             from nmtkit.search.device.slots import DeviceSlots
 
             kind = DeviceSlots
-        # Room for phrases costs a CPU nothing until it is touched.
-        capacity = partial(_capacity, config, entries / self._slots, phrases or device == "cpu")
+        # Whether a request may be wider, or have phrases. Room for that costs a CPU nothing until
+        # it is touched.
+        self.adjustable = kind is HostSlots and (phrases or device == "cpu")
+        capacity = partial(_capacity, config, entries / self._slots, self.adjustable)
         # Not a method: through a cycle, a GPU's memory would outlive the engine.
         self._build = partial(_search, self.models, grammar, config, kind, capacity)
         self._worker_count = config.cores if device == "cpu" else 1
@@ -72,6 +79,8 @@ class Engine:
         # Enough that no worker runs dry while the oldest block waits for its longest sentence.
         self.blocks_ahead = 2 + self._worker_count * (1 + 4 * self._slots // BLOCK_LINES)
         self._idle: list[ShrinkingSearch[Work]] = []
+        # However many threads call. One over, so that a short call need not wait for a long one.
+        self._spare_searches = threading.Semaphore(self._worker_count + 1)
 
     def workers(self) -> Workers:
         return Workers(self._worker_count, self._lend_search, self._repeatable, self.backend.triton)
@@ -79,14 +88,15 @@ class Engine:
     @contextmanager
     def _lend_search(self) -> Iterator[ShrinkingSearch[Work]]:
         """Searches are kept between calls, since their memory is slow to touch the first time."""
-        try:
-            search = self._idle.pop()
-        except IndexError:
-            search = ShrinkingSearch(self._build, self._slots)
-        with self.backend.on_one_core():
-            yield search
-        if not search.running:
-            self._idle.append(search)
+        with self._spare_searches:
+            try:
+                search = self._idle.pop()
+            except IndexError:
+                search = ShrinkingSearch(self._build, self._slots)
+            with self.backend.on_one_core():
+                yield search
+            if not search.running:
+                self._idle.append(search)
 
 
 def _search(

@@ -18,6 +18,7 @@ from nmtkit.translation.records import Record
 from nmtkit.translation.results import Translation
 
 REPORT_HEADER = "line\treason\tsource\ttranslation\n"
+_NAMED_SUSPECTS = 5
 
 
 class Written(NamedTuple):
@@ -29,6 +30,8 @@ class Written(NamedTuple):
     output: str
     report: str
     suspicions: dict[str, int]
+    repaired: int  # Sentences, as are those passed through.
+    passed_through: int
     context: Context  # For a resumed job, if the next block goes on with the document.
 
 
@@ -36,23 +39,40 @@ class Written(NamedTuple):
 class Summary:
     lines: int = 0
     tokens: int = 0
+    repaired: int = 0
+    passed_through: int = 0
     suspect_lines: int = 0
+    first_suspects: list[str] = field(default_factory=list)  # Their line numbers.
     suspicions: Counter[str] = field(default_factory=Counter)
     started: float = field(default_factory=time.monotonic)
 
     def add(self, written: Written) -> None:
         self.lines += written.lines
         self.tokens += written.tokens
-        self.suspect_lines += written.report.count("\n")
+        self.repaired += written.repaired
+        self.passed_through += written.passed_through
+        numbers = [row.partition("\t")[0] for row in written.report.split("\n")[:-1]]
+        self.suspect_lines += len(numbers)
+        self.first_suspects += numbers[: _NAMED_SUSPECTS - len(self.first_suspects)]
         self.suspicions.update(written.suspicions)
 
     def __str__(self) -> str:
-        kinds = ", ".join(f"{kind}: {count:,}" for kind, count in self.suspicions.most_common())
-        return (
+        said = (
             f"Translated {counted(self.lines, 'line')} ({counted(self.tokens, 'token')}) "
-            f"in {time.monotonic() - self.started:.1f} s. Suspect lines: {self.suspect_lines:,}"
-            + (f" ({kinds})." if kinds else ".")
+            f"in {time.monotonic() - self.started:.1f} s. "
         )
+        if self.passed_through:
+            passed = counted(self.passed_through, "sentence")
+            said += f"Passed through {passed} already in the target language. "
+        if self.repaired:
+            said += f"Repaired {counted(self.repaired, 'sentence')}. "
+        said += f"Suspect lines: {self.suspect_lines:,}"
+        if self.suspect_lines:
+            kinds = ", ".join(f"{kind}: {count:,}" for kind, count in self.suspicions.most_common())
+            more = " and more" if self.suspect_lines > _NAMED_SUSPECTS else ""
+            lines = "line" if self.suspect_lines == 1 else "lines"
+            said += f" ({kinds}), at {lines} {', '.join(self.first_suspects)}{more}"
+        return said + "."
 
 
 class Formatter:
@@ -71,19 +91,22 @@ class Formatter:
 
     def write(self, block: Block, translations: Sequence[Sequence[Translation]]) -> Written:
         """The block's payload is its records."""
-        output, report, tokens = [], [], 0
+        output, report, tokens, repaired, passed = [], [], 0, 0, 0
         suspicions: Counter[str] = Counter()
         rows = zip(block.payload, translations, strict=True)
         for number, (record, ranked) in enumerate(rows, block.first):
             output.append(self._render(number, record, ranked))
             best = ranked[0]
             tokens += best.tokens
+            repaired += best.repaired
+            passed += best.passed_through
             if best.suspicions:
                 suspicions.update(best.suspicions)
                 cells = map(_cell, (", ".join(best.suspicions), record.text, best.text))
                 report.append("\t".join((str(number + 1), *cells)) + "\n")
-        texts = "".join(output), "".join(report)
-        return Written(block.first, len(output), tokens, *texts, suspicions, block.context or ())
+        texts, context = ("".join(output), "".join(report)), block.context or ()
+        size = block.first, len(output), tokens
+        return Written(*size, *texts, suspicions, repaired, passed, context)
 
     def _plain(self, _: int, record: Record, ranked: Sequence[Translation]) -> str:
         return record.with_text(self._ending_in_links(ranked[0], ranked[0].text)) + "\n"

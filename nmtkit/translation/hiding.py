@@ -1,20 +1,24 @@
 """A sentence as the model reads it: marks left out, and protected words replaced by stand-ins."""
 
 import re
-import unicodedata
-from collections.abc import Collection, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from nmtkit.text.alphabet import Alphabet
+from nmtkit.text.alphabet import Alphabet, without_accents
+from nmtkit.text.casing import Truecaser
 from nmtkit.text.marked_line import MarkedLine
+from nmtkit.text.mnemonics import Mnemonic
+from nmtkit.text.sentences import Range, trimmed
 from nmtkit.text.spans import Kind, Span
 from nmtkit.text.tokenizer import Tokenizers, normalize
+from nmtkit.translation.respelling import Respelling
 
 # Placeholders for a quantity. A number in their place gets the plural that they need.
-_QUANTITY = re.compile(r"%\S*[diuf]|\W+(?:n|num|number|count|total)\W+")
+_QUANTITY = re.compile(r"%\S*[diuf]|\W+(?:n|num|number|count|total)\W+|#")
 _DIVIDING_TAG = re.compile(r"<su[bp]\b|</[^>]*><[^/]")
-_ORDINARY_WORD = re.compile(r"[^\W_]{2,30}")
+_ORDINARY_WORD = re.compile(r"[^\W_]{4,30}")
 
 
 class Mark(NamedTuple):
@@ -34,6 +38,7 @@ class Word(NamedTuple):
     end: int
     wanted: str  # A stand-in, or a glossary's target term.
     final: str  # What is written in its place.
+    seen: str = ""  # What the source had there.
 
 
 class Sentence(NamedTuple):
@@ -45,11 +50,18 @@ class Sentence(NamedTuple):
     marks: tuple[Mark, ...] = ()
     # The same with the target terms in place of the source terms, if the model can copy them.
     with_terms: "Sentence | None" = None
+    respelling: Respelling = Respelling()  # Its ranges are those of `text`.
+    mnemonic: Mnemonic | None = None
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two sentences that have the same translation."""
+        return self.original, self.text, self.stand_ins, self.marks, self.respelling, self.mnemonic
 
     def disguise(self, text: str) -> str:
         """Part of a translation as the model would write it, with stand-ins and no marks."""
         for word in self.stand_ins:
-            text = text.replace(word.final, word.wanted, 1)
+            text = text.replace(word.final if word.final in text else word.seen, word.wanted, 1)
         for mark in self.marks:
             text = text.replace(mark.text, "", 1)
         return text
@@ -58,38 +70,50 @@ class Sentence(NamedTuple):
 class Hider:
     def __init__(self, tokenizers: Tokenizers, alphabet: Alphabet) -> None:
         self._tokenizers, self._alphabet = tokenizers, alphabet
+        self._truecasers = list(map(Truecaser, tokenizers))
         self._letter = next(filter(self._can_be_copied, ["X", "x", ""]), "X")
 
-    def sentence(self, line: MarkedLine, start: int, end: int) -> Sentence:
-        sentence = self._hide(line, start, end, show_targets=False)
+    def sentence(self, line: MarkedLine, start: int, end: int, respelling: Respelling) -> Sentence:
+        sentence = self._hide(line, (start, end), respelling, show_targets=False)
         if sentence.terms and all(self._can_be_copied(term.wanted) for term in sentence.terms):
-            return sentence._replace(with_terms=self._hide(line, start, end, show_targets=True))
+            shown = self._hide(line, (start, end), respelling, show_targets=True)
+            return sentence._replace(with_terms=shown)
         return sentence
 
-    def _hide(self, line: MarkedLine, start: int, end: int, show_targets: bool) -> Sentence:
-        original, spans = line.text[start:end], line.within(start, end)
+    def _hide(
+        self, line: MarkedLine, bounds: Range, respelling: Respelling, show_targets: bool
+    ) -> Sentence:
+        (start, end), spans = bounds, line.within(*bounds)
         numbers = {span: n for n, span in enumerate(s for s in spans if s.kind is Kind.MARK)}
-        elsewhere = " ".join([original, *(span.target for span in spans)])
+        elsewhere = " ".join(
+            [line.text[start:end], *(s.target for s in spans if s.kind is Kind.TERM)]
+        )
         stand_ins: list[Word] = []
         text, terms, marks = "", [], []
+        offsets = [(start, 0)]  # Places of the line, and where they are in `text`.
         for span in spans:
             text += self._alphabet.simplify(line.text[start : span.start])
-            seen, start = line.text[span.start : span.end], span.end
+            seen, start = line.original[span.start : span.end], span.end
+            read = line.text[span.start : span.end]
             if span.kind is Kind.MARK:
                 marks.append(_mark(line, span, len(text), numbers))
                 shown = " " if _divides_words(line, span) else ""
-            elif span.kind is Kind.TERM and not self._alphabet.unreadable(seen):
-                shown = span.target if show_targets else self._alphabet.simplify(seen)
+            elif span.kind is Kind.TERM and not self._alphabet.unreadable(read):
+                shown = span.target if show_targets else self._alphabet.simplify(read)
                 terms.append(Word(len(text), len(text) + len(shown), span.target, span.target))
             else:
-                shown = self._stand_in(span.target or seen, elsewhere, stand_ins)
-                stand_ins.append(
-                    Word(len(text), len(text) + len(shown), shown, span.target or seen)
-                )
+                shown = self._stand_in(span, seen, elsewhere, stand_ins)
+                place = len(text), len(text) + len(shown)
+                stand_ins.append(Word(*place, shown, line.written(span), seen))
             text += shown
+            offsets.append((start, len(text)))
         text += self._alphabet.simplify(line.text[start:end])
         [ids] = self._tokenizers.source.encode([text])
-        return Sentence(original, text, ids, tuple(stand_ins), tuple(terms), tuple(marks))
+        if respelling.shouted:
+            shouted = _shouted_within(respelling.shouted, line, bounds, offsets, len(text))
+            respelling = respelling._replace(shouted=shouted)
+        words = tuple(stand_ins), tuple(terms), tuple(marks)
+        return Sentence(line.original[slice(*bounds)], text, ids, *words, respelling=respelling)
 
     def _can_be_copied(self, text: str) -> bool:
         target = self._tokenizers.target
@@ -98,29 +122,48 @@ class Hider:
             return False
         return target.moses is not None or target.decode([ids]) == [normalize(text)]
 
-    def _stand_in(self, word: str, elsewhere: str, taken: Collection[Word]) -> str:
+    def _stand_in(self, span: Span, seen: str, elsewhere: str, taken: Collection[Word]) -> str:
         return next(
             candidate
-            for candidate in self._candidates(word)
+            for candidate in self._candidates(span, seen)
             if candidate not in elsewhere
             and not any(candidate in other.wanted or other.wanted in candidate for other in taken)
         )
 
-    def _candidates(self, word: str) -> Iterator[str]:
-        # Without its accents a name still says what kind of word it is.
-        decomposed = unicodedata.normalize("NFD", word)
-        plain = "".join(each for each in decomposed if not unicodedata.combining(each))
-        if plain != word and _ORDINARY_WORD.fullmatch(plain) and self._can_be_copied(plain):
+    def _candidates(self, span: Span, seen: str) -> Iterator[str]:
+        if span.stand_in:
+            yield span.stand_in
+        # Without its accents a name still says what kind of word it is, unless that makes it a
+        # word of either language.
+        plain = without_accents(word := span.target if span.kind is Kind.TERM else seen)
+        is_name = plain != word and _ORDINARY_WORD.fullmatch(plain) and self._can_be_copied(plain)
+        if is_name and not any(each.is_common(plain.lower()) for each in self._truecasers):
             yield plain
         if _QUANTITY.fullmatch(word):
             yield from map(str, range(23, 100, 2))
         yield from (f"{self._letter}{number}" for number in count(11))
 
 
+def _shouted_within(
+    shouted: Sequence[Range], line: MarkedLine, bounds: Range, offsets: list[Range], length: int
+) -> tuple[Range, ...]:
+    """From ranges of the line to ranges of a sentence's text, which has this `length`."""
+
+    def moved(place: int) -> int:
+        old, new = offsets[max(bisect_right(offsets, (place, length)) - 1, 0)]
+        return min(max(new + place - old, 0), length)
+
+    first, last = trimmed(line.masked, *bounds)
+    own = shouted[max(bisect_left(shouted, (first,)) - 1, 0) : bisect_left(shouted, (last,))]
+    if any(start <= first and last <= end for start, end in own):
+        return ((0, length),)
+    return tuple((moved(start), moved(end)) for start, end in own if end > first)
+
+
 def _mark(line: MarkedLine, span: Span, offset: int, numbers: dict[Span, int]) -> Mark:
     partner = line.partners.get(span, span)
     return Mark(
-        line.text[span.start : span.end],
+        line.written(span),
         offset,
         numbers.get(partner) if partner > span else None,
         line.text[span.start - 1 : span.start].isspace(),

@@ -70,6 +70,11 @@ class Placer:
             edits.append((at, at, (" " if at else "") + word.wanted + after))
         return edits
 
+    def counterpart(self, start: int, end: int) -> Range:
+        """The words that translate source[start:end]. There may be none."""
+        run = self._run(start, end, np.ones(len(self._atoms), bool))
+        return (self._atoms[run[0]][0], self._end_of(run[1])) if run and run[1] else (0, 0)
+
     def marks(self, marks: Sequence[Mark]) -> list[Edit]:
         """Tags stay nested as they were. Edits at one offset come in their order."""
         return list(self._place(marks, range(len(marks)), 0, len(self._atoms)))

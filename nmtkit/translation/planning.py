@@ -1,30 +1,38 @@
 """From a line to the sentences that the model reads, and the text that stays between them."""
 
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from nmtkit.checkpoint import Checkpoint
+from nmtkit.checks.checker import UNTRANSLATED
 from nmtkit.search.state import MAX_PHRASES
+from nmtkit.text import icu
 from nmtkit.text.alphabet import Alphabet
-from nmtkit.text.escapes import plain_words
+from nmtkit.text.arguments import numbered
+from nmtkit.text.cleaning import SIGN_OF_INVISIBLE, cleaned, with_composed_accents
 from nmtkit.text.glossary import Glossary
+from nmtkit.text.language_id import TargetDetector
 from nmtkit.text.marked_line import MarkedLine
-from nmtkit.text.sentences import Range, best_cut, may_hold_sentences, sentence_ranges, trimmed
-from nmtkit.text.spans import (
-    Kind,
-    Span,
-    find_spans,
-    find_unreadable,
-    is_unspaced,
-    mask,
-    may_hold_span,
+from nmtkit.text.mnemonics import without_mnemonic
+from nmtkit.text.sentences import (
+    Range,
+    after_list_markers,
+    best_cut,
+    may_hold_sentences,
+    sentence_ranges,
+    trimmed,
 )
+from nmtkit.text.spans import Kind, Span, find_spans, mask, may_hold_span
 from nmtkit.translation.hiding import Hider, Sentence
+from nmtkit.translation.respelling import Respeller, Respelling
 
 _LETTER = re.compile(r"[^\W\d_]")
 _MOST_MARKS = 200  # In one sentence.
+# Shares of a sentence in a script that the model lacks: one is flagged, the other also left alone.
+_MOSTLY_FOREIGN, _WHOLLY_FOREIGN = 0.5, 0.9
 
 
 class Plan(NamedTuple):
@@ -32,16 +40,27 @@ class Plan(NamedTuple):
 
     gaps: list[str]
     sentences: list[Sentence]
+    passed_through: int = 0  # Sentences in the gaps that are in the target language already.
+    suspicions: tuple[str, ...] = ()  # Of the gaps.
+    rewrite: Callable[[str], str] | None = None  # The last step, on the whole translated line.
 
 
 class Planner:
+    """With `keeps_words`, the sentences and gaps hold just the line's words, as links need."""
+
     def __init__(
-        self, checkpoint: Checkpoint, languages: Sequence[str], glossary: Glossary | None
+        self,
+        checkpoint: Checkpoint,
+        languages: Sequence[str],
+        glossary: Glossary | None,
+        keeps_words: bool = False,
     ) -> None:
         self._tokenizer, self._languages = checkpoint.tokenizers.source, languages
         self._max_length, self._glossary = checkpoint.max_source_length, glossary
-        self._alphabet = Alphabet(self._tokenizer)
+        self._alphabet, self._keeps_words = Alphabet(self._tokenizer), keeps_words
+        self._respeller = Respeller(self._tokenizer, self._alphabet, languages)
         self._hider = Hider(checkpoint.tokenizers, self._alphabet)
+        self._detector = cache(lambda target: TargetDetector(languages, target))
 
     def plan_raw(self, lines: Sequence[str]) -> list[Plan]:
         return [
@@ -49,65 +68,101 @@ class Planner:
             for line, ids in zip(lines, self._tokenizer.encode(lines), strict=True)
         ]
 
-    def plan(self, lines: Sequence[str]) -> list[Plan]:
+    def plan(self, lines: Sequence[str], targets: Sequence[str] = ()) -> list[Plan]:
+        """Text that is in one of the `targets` is left as it is."""
         # Most lines are one sentence with nothing to protect, and are encoded in one call.
-        plain = list(filter(self._is_plain, dict.fromkeys(lines)))
+        plain = [line for line in dict.fromkeys(lines) if self._is_plain(line, targets)]
         ready = {
             line: plan
             for line, plan in zip(plain, self.plan_raw(plain), strict=True)
             if all(len(sentence.ids) <= self._max_length for sentence in plan.sentences)
         }
-        return [ready.get(line) or self.plan_line(line) for line in lines]
+        return [ready.get(line) or self.plan_line(line, targets) for line in lines]
 
-    def _is_plain(self, line: str) -> bool:
+    def _is_plain(self, line: str, targets: Sequence[str]) -> bool:
         return not (
             self._glossary
             or line != line.strip()
             or not _LETTER.search(line)
             or not self._alphabet.reads_as_it_is(line)
+            or (not line.isascii() and SIGN_OF_INVISIBLE.search(line))
             or may_hold_span(line)
             or may_hold_sentences(line)
+            or after_list_markers(line, 0, len(line), self._languages)
+            or self._respeller.truecaser.may_recase(line)
+            or self._is_in(targets, line)
         )
 
-    def plan_line(self, original: str, split_sentences: bool = True) -> Plan:
+    def plan_line(
+        self, original: str, targets: Sequence[str] = (), split_sentences: bool = True
+    ) -> Plan:
         if not _LETTER.search(original):
             return Plan([original], [])
-        text = _composed(plain_words(original, self._alphabet.entities))
-        line = MarkedLine(text, self._protected_spans(text))
-        if split_sentences:
-            # A protected word may begin a sentence, as a capital does.
-            ranges = sentence_ranges(mask(text, line.spans, "X"), self._languages)
-        else:
-            ranges = (part.span() for part in re.finditer(".+", line.masked))
-        gaps, sentences, done = [], [], 0
-        for bounds in ranges:
-            for (start, end), sentence in self._sentences(line, *bounds):
-                gaps.append(line.with_terms(done, start))
-                sentences.append(sentence)
-                done = end
-        rest = line.with_terms(done, len(text))
-        return Plan([*gaps, original if rest == text else rest], sentences)
-
-    def _protected_spans(self, text: str) -> list[Span]:
-        known = self._alphabet.entities
-        spans = [span for span in find_spans(text) if text[span.start : span.end] not in known]
+        text, mnemonic = without_mnemonic(cleaned(original, self._alphabet.entities))
+        text, spans, rewrite = self._marked_up(text)
+        prose = mask(text, spans, " ")
         if self._glossary:
             barred = mask(text, spans, "\0", "\0", "\0")  # No term reaches across a span.
             spans = sorted([*spans, *self._glossary.find(barred)])
-        if lacking := self._alphabet.unreadable(text):
-            rest = mask(text, spans, " ")
-            unspaced = any(map(is_unspaced, self._languages))
-            spans = sorted([*spans, *find_unreadable(rest, lacking, unspaced)])
-        merged: list[Span] = []
-        for span in spans:
-            touches = merged and merged[-1].end == span.start
-            if touches and merged[-1].kind == span.kind == Kind.WORD:
-                span = span._replace(start=merged.pop().start)
-            merged.append(span)
-        return merged
+        ranges = list(self._ranges(text, spans, split_sentences))
+        if self._is_in(targets, prose):
+            return Plan([with_composed_accents(original)], [], max(len(ranges), 1))
+        wanted = ranges
+        if len(ranges) > 1 and not mnemonic:
+            wanted = [each for each in ranges if not self._is_in(targets, prose[slice(*each)])]
+            spans = _without_terms_outside(spans, wanted) if wanted != ranges else spans
+        line, respellings = self._respeller.respelled(text, prose, spans, wanted)
+        gaps, sentences, done = [], [], 0
+        for bounds, respelling in zip(wanted, respellings, strict=True):
+            if respelling.foreign > _WHOLLY_FOREIGN:
+                continue
+            for (start, end), sentence in self._sentences(line, *bounds, respelling):
+                if mnemonic and mnemonic.offset < end:
+                    sentence, mnemonic = sentence._replace(mnemonic=mnemonic), None
+                sentences.append(sentence)
+                gaps.append(line.with_targets(done, start))
+                done = end
+        rest = line.with_targets(done, len(text))
+        unread = any(each.foreign > _MOSTLY_FOREIGN for each in respellings)
+        facts = len(ranges) - len(wanted), (UNTRANSLATED,) if unread else ()
+        if not sentences and not any(span.kind is Kind.TERM for span in spans):
+            return Plan([with_composed_accents(original)], [], *facts)
+        return Plan([*gaps, rest], sentences, *facts, rewrite)
+
+    def _is_in(self, targets: Sequence[str], text: str) -> bool:
+        return any(self._detector(target)(text) for target in targets)
+
+    def _marked_up(self, text: str) -> tuple[str, list[Span], Callable[[str], str] | None]:
+        """The text to translate, its protected spans, and what its translation then needs."""
+        syntax: list[Span] = []
+        if message := icu.parse(text):
+            message = message if self._keeps_words else icu.with_whole_sentences(message)
+            text, syntax = icu.render(message), icu.syntax(message)
+        known, rest = self._alphabet.entities, mask(text, syntax, " ", stop=" ")
+        spans = [span for span in find_spans(rest) if text[span.start : span.end] not in known]
+        if not message:
+            return text, *numbered(text, spans)
+        outside = mask(text, spans, "\0", "\0", "\0")
+        spans += (span for span in syntax if "\0" not in outside[span.start : span.end])
+        return text, sorted(spans), icu.escaped if self._keeps_words else icu.compacted
+
+    def _ranges(self, text: str, spans: list[Span], split_sentences: bool) -> Iterator[Range]:
+        """Of the sentences that have words, without their list markers."""
+        masked = mask(text, spans, "_")
+        if split_sentences:
+            # A protected word may begin a sentence, as a capital does.
+            ranges = sentence_ranges(mask(text, spans, "X"), self._languages)
+        else:
+            ranges = (part.span() for part in re.finditer(".+", masked))
+        for bounds in ranges:
+            start, end = trimmed(masked, *bounds)
+            if split_sentences:  # Or else the prefix has the marker.
+                start = after_list_markers(masked, start, end, self._languages)
+            if _LETTER.search(masked, start, end):
+                yield start, end
 
     def _sentences(
-        self, line: MarkedLine, start: int, end: int
+        self, line: MarkedLine, start: int, end: int, respelling: Respelling
     ) -> Iterator[tuple[Range, Sentence]]:
         """The range as one sentence, or in parts if it is too much for the model."""
         start, end = trimmed(line.masked, start, end)
@@ -116,7 +171,7 @@ class Planner:
         # No token is this long, so a longer range can be cut without encoding it first.
         if end - start <= 64 * self._max_length and _has_few_spans(line, start, end):
             bounds = line.widen(start, end)
-            sentence = self._hider.sentence(line, *bounds)
+            sentence = self._hider.sentence(line, *bounds, respelling)
             if len(sentence.ids) <= self._max_length or end - start == 1:
                 yield bounds, sentence
                 return
@@ -124,19 +179,16 @@ class Planner:
         for span in line.within(start, cut)[-1:]:
             if span.end > cut:
                 cut = span.start if span.start > start else span.end
-        yield from self._sentences(line, start, cut)
-        yield from self._sentences(line, cut, end)
+        yield from self._sentences(line, start, cut, respelling)
+        yield from self._sentences(line, cut, end, respelling)
 
 
-def _composed(line: str) -> str:
-    """NFC, but for markup and addresses: with other bytes, a link would lead elsewhere."""
-    if unicodedata.is_normalized("NFC", line):
-        return line
-    parts, done = [], 0
-    for start, end, *_ in find_spans(line):
-        parts.append(unicodedata.normalize("NFC", line[done:start]) + line[start:end])
-        done = end
-    return "".join(parts) + unicodedata.normalize("NFC", line[done:])
+def _without_terms_outside(spans: list[Span], ranges: list[Range]) -> list[Span]:
+    def is_inside(span: Span) -> bool:
+        before = bisect_left(ranges, (span.start + 1,))
+        return before > 0 and span.start < ranges[before - 1][1]
+
+    return [span for span in spans if span.kind is not Kind.TERM or is_inside(span)]
 
 
 def _has_few_spans(line: MarkedLine, start: int, end: int) -> bool:

@@ -1,14 +1,21 @@
-"""Putting protected words and marks into a sentence's translation."""
+"""Putting protected words, marks and capitals into a sentence's translation."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from nmtkit.forced.alignment import Aligner
+from nmtkit.text.alphabet import without_accents
+from nmtkit.text.casing import lower, upper
+from nmtkit.text.mnemonics import mnemonic_place
 from nmtkit.text.sentences import Range
 from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translation.hiding import Sentence, Word
 from nmtkit.translation.placing import Edit, Placer
+from nmtkit.translation.respelling import Respelling
 from nmtkit.translation.unknown_words import UNKNOWN
+
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 def missing_terms(sentence: Sentence, text: str) -> list[Word]:
@@ -22,19 +29,64 @@ def missing_terms(sentence: Sentence, text: str) -> list[Word]:
     return missing
 
 
-def restore(sentence: Sentence, text: str, aligner: Aligner | None) -> str:
+def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: str) -> str:
     for word in sentence.stand_ins:
         for start, end in reversed(_occurrences(word.wanted, text)[1:]):
             text = text[:start].removesuffix(" ") + text[end:]
-    missing = [word for word in sentence.stand_ins if word.wanted not in text]
+    missing = [word for word in sentence.stand_ins if not _places(word.wanted, text)]
     if missing := missing + missing_terms(sentence, text):
         placer = Placer(sentence.text, text, aligner, _present(sentence, text))
         text = _edited(text, placer.words(missing))
     edits = [(*_places(word.wanted, text)[0], word.final) for word in sentence.stand_ins]
-    if sentence.marks:
+    free = _blanked(text, edits)
+    respelling, shouted = sentence.respelling, [(0, len(text))]
+    is_in_part = respelling.shouted not in ((), ((0, len(sentence.text)),))
+    if sentence.marks or is_in_part:
         placer = Placer(sentence.text, text, aligner, _present(sentence, text))
         edits += placer.marks(sentence.marks)
-    return _edited(text, edits)
+    if is_in_part:
+        shouted = [placer.counterpart(*each) for each in respelling.shouted]
+    letters = _with_names(list(text), free, respelling)
+    for start, end in shouted if respelling.shouted else ():
+        letters[start:end] = (upper(letter, language) for letter in letters[start:end])
+    if any('\\"' in each for each in (*(m.text for m in sentence.marks), *(e[2] for e in edits))):
+        letters = ['\\"' if letter == '"' else letter for letter in letters]
+    if sentence.mnemonic:
+        at, sign = mnemonic_place(sentence.mnemonic, free)
+        edits.append((at, at, sign))
+    return _edited(letters, edits)
+
+
+def is_plain(sentence: Sentence) -> bool:
+    """Whether there is nothing to restore."""
+    protected = sentence.stand_ins or sentence.terms or sentence.marks or sentence.mnemonic
+    return not protected and not any(sentence.respelling)
+
+
+def without_stand_ins(sentence: Sentence, text: str) -> str:
+    """At the same length. They will be restored whatever the model made of them."""
+    places = (at for word in sentence.stand_ins for at in _places(word.wanted, text))
+    return _blanked(text, [(*at, "") for at in places]) if sentence.stand_ins else text
+
+
+def _with_names(letters: list[str], text: str, respelling: Respelling) -> list[str]:
+    """Each item takes the place of one character, so that offsets hold."""
+    names = {without_accents(lower(name)): name for name in sorted(respelling.names)}
+    for word in _WORD.finditer(text) if names else ():
+        name = names.get(without_accents(lower(word[0])))
+        if name and len(name) == len(word[0]):
+            first = name[0].upper() if word[0][0].isupper() else name[0]
+            letters[word.start() : word.end()] = first, *name[1:]
+    if respelling.capitalized and (first_word := re.search(r"[\w\0]", text)):
+        letters[first_word.start()] = letters[first_word.start()].title()
+    return letters
+
+
+def _blanked(text: str, edits: list[Edit]) -> str:
+    letters = list(text)
+    for start, end, _ in edits:
+        letters[start:end] = "\0" * (end - start)
+    return "".join(letters)
 
 
 def _present(sentence: Sentence, text: str) -> list[Range]:
@@ -43,13 +95,13 @@ def _present(sentence: Sentence, text: str) -> list[Range]:
     return stand_ins + terms + _found(UNKNOWN, text)
 
 
-def _edited(text: str, edits: list[Edit]) -> str:
+def _edited(text: Sequence[str], edits: list[Edit]) -> str:
     parts: list[str] = []
     done = 0
     for start, end, new in sorted(edits, key=_order):
-        parts += text[done:start], new
+        parts += *text[done:start], new
         done = max(done, end)
-    return "".join(parts) + text[done:]
+    return "".join([*parts, *text[done:]])
 
 
 def _order(edit: Edit) -> tuple[int, bool]:
@@ -60,7 +112,7 @@ def _order(edit: Edit) -> tuple[int, bool]:
 
 def _places(stand_in: str, text: str) -> list[Range]:
     """Where it stands alone, or failing that, where the model has joined it to something."""
-    return _occurrences(stand_in, text) or _found(stand_in, text)
+    return _occurrences(stand_in, text) or ([] if stand_in.isdecimal() else _found(stand_in, text))
 
 
 def _occurrences(phrase: str, text: str) -> list[Range]:

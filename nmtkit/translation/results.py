@@ -4,15 +4,11 @@ import heapq
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from nmtkit.text.spans import is_unspaced
+from nmtkit.text.languages import sentence_separator
 from nmtkit.translation.planning import Plan
-
-LOOP_STOPPED = "loop stopped"
-LENGTH_LIMIT = "length limit"
-LIKELY_OMISSION = "likely omission"
-NUMBERS_CHANGED = "numbers changed"
 
 
 class Translation(NamedTuple):
@@ -24,6 +20,8 @@ class Translation(NamedTuple):
     tokens: int = 0  # With end tokens.
     suspicions: tuple[str, ...] = ()
     links: tuple[tuple[int, int], ...] = ()  # Source and target words, from 0, if asked for.
+    repaired: int = 0  # Sentences whose first translation failed a check, and was bettered.
+    passed_through: int = 0  # Sentences that were in the target language already.
 
     @property
     def confidence(self) -> float:
@@ -35,16 +33,16 @@ def best_combinations(
     choices: Sequence[Sequence[Translation]], count: int
 ) -> list[list[Translation]]:
     """The `count` best ways to take one translation of each sentence."""
-    # Each combination is a chain of (last choice, the ones before), so that none is copied.
+    # Each combination is a linked list of (last choice, the ones before), so that none is copied.
     best: list[tuple[float, tuple]] = [(0.0, ())]
     for options in choices:
-        longer = ((total + new.score, (new, chain)) for total, chain in best for new in options)
+        longer = ((total + new.score, (new, linked)) for total, linked in best for new in options)
         best = heapq.nlargest(count, longer, key=lambda entry: entry[0])
     combinations = []
-    for _, chain in best:
+    for _, linked in best:
         parts = []
-        while chain:
-            part, chain = chain
+        while linked:
+            part, linked = linked
             parts.append(part)
         combinations.append(parts[::-1])
     return combinations
@@ -53,9 +51,9 @@ def best_combinations(
 def join(plan: Plan, parts: Sequence[Translation], target_language: str) -> Translation:
     """A line's translation from one for each of its sentences."""
     gaps = plan.gaps
-    if len(parts) == 1 and not gaps[0] and not gaps[1]:
+    if len(parts) == 1 and not gaps[0] and not gaps[1] and not (plan.rewrite or plan.suspicions):
         return parts[0]
-    usual = "" if is_unspaced(target_language) else " "
+    usual = sentence_separator(target_language)
     between = (usual if gap in ("", " ") else gap for gap in gaps[1:-1])
     target_gaps = [gaps[0], *between, gaps[-1]] if parts else gaps
     texts = [part.text for part in parts]
@@ -65,13 +63,16 @@ def join(plan: Plan, parts: Sequence[Translation], target_language: str) -> Tran
         offsets = zip(_first_words(gaps, originals), _first_words(target_gaps, texts), strict=True)
         shifted = zip(parts, offsets, strict=True)
         links = tuple(sorted({(i + s, j + t) for part, (s, t) in shifted for i, j in part.links}))
+    text = "".join(map(str.__add__, target_gaps, [*texts, ""]))
     return Translation(
-        "".join(map(str.__add__, target_gaps, [*texts, ""])),
+        plan.rewrite(text) if plan.rewrite else text,
         sum(part.score for part in parts),
         sum(part.log_prob for part in parts),
         sum(part.tokens for part in parts),
-        tuple(dict.fromkeys(suspicion for part in parts for suspicion in part.suspicions)),
+        tuple(dict.fromkeys(chain(plan.suspicions, *(part.suspicions for part in parts)))),
         links,
+        sum(part.repaired for part in parts),
+        plan.passed_through,
     )
 
 

@@ -1,18 +1,23 @@
 """Into which language each line goes, and what a sentence needs to get there."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from nmtkit.checkpoint import Checkpoint
+from nmtkit.checks.checker import Checker
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.forced.alignment import Aligner
 from nmtkit.forced.teacher import Teacher
-from nmtkit.models.families import Model
 from nmtkit.plural import counted
 from nmtkit.text.dictionary import Dictionary
-from nmtkit.text.languages import USUAL_SOURCE, Direction, split_tag, tag_of
-from nmtkit.text.spans import is_unspaced
+from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, Direction, closest, split_tag, tag_of
+from nmtkit.text.locales import locale_of
 from nmtkit.translation.blocks import Block
+from nmtkit.translation.drafts import Drafter
+from nmtkit.translation.engine import Engine
+from nmtkit.translation.missing_letters import LetterFiller
+from nmtkit.translation.repair import Repairer
 from nmtkit.translation.tasks import Setting
 from nmtkit.translation.unknown_words import WordWriter
 
@@ -23,13 +28,14 @@ class Router:
     def __init__(
         self,
         checkpoints: Sequence[Checkpoint],
-        models: Sequence[Model],
+        engine: Engine,
         config: TranslationConfig,
         dictionary: Dictionary | None,
     ) -> None:
         self.config, self._dictionary = config, dictionary
         self._checkpoint = checkpoint = checkpoints[0]
-        members = zip(checkpoints, models, strict=True)
+        self._others, self._adjustable = checkpoints[1:], engine.adjustable
+        members = zip(checkpoints, engine.models, strict=True)
         self._watched, self._model = max(members, key=lambda member: member[0].config.attends)
         self.context = _context(checkpoints, config)
         self._directions: dict[str | None, Direction] = {}
@@ -66,6 +72,11 @@ class Router:
                 raise NmtkitError(f"Line {block.first + index + 1}: {error}{hint}") from None
         return block._replace(lines=lines, directions=directions)
 
+    def finished_in(self, direction: Direction | None) -> list[str]:
+        """The languages of text that this leg has no need to translate."""
+        legs = [direction, self.default] if direction == self.to_pivot else [direction]
+        return [leg.target for leg in legs if leg] if direction else []
+
     def setting(self, direction: Direction | None) -> Setting:
         if direction and direction not in self._settings:
             self._settings[direction] = self._setting(direction)
@@ -74,25 +85,69 @@ class Router:
     def _towards(self, target: str | None) -> Direction:
         if target not in self._directions:
             source = self.config.pivot or self.config.source_lang
-            self._directions[target] = self._checkpoint.direction(source, target)
+            direction = self._checkpoint.direction(source, target)
+            for other in self._others:
+                _refuse_other_direction(direction, other)
+            self._directions[target] = direction
         return self._directions[target]
 
     def _setting(self, direction: Direction) -> Setting:
         config, checkpoint, tokenizers = self.config, self._checkpoint, self._checkpoint.tokenizers
         teacher = Teacher(self._watched, direction, self._model)
         aligner = Aligner(teacher) if self._watched.config.attends else None
-        by_word = tokenizers.target.word_level
+        filler = None if config.raw else LetterFiller(teacher, direction.target)
+        repairs = config.repair and not config.raw
+        drafter = Drafter(
+            tokenizers.target,
+            Checker(direction.source, direction.target, checkpoint.targets),
+            WordWriter(tokenizers, aligner, config, self._dictionary)
+            if tokenizers.target.word_level
+            else None,
+            filler if filler and filler.letters else None,
+            repairs,
+        )
+        wants_best = config.candidates == 1 and not config.sampling
         return Setting(
             config,
             tokenizers,
             checkpoint.prompt(direction),
             checkpoint.start(direction),
             aligner,
-            WordWriter(tokenizers, aligner, config, self._dictionary) if by_word else None,
-            not is_unspaced(direction.target),
+            drafter,
+            Repairer(tokenizers, drafter, direction.target, self._adjustable)
+            if repairs and wants_best
+            else None,
+            direction.target,
             self.context,
             checkpoint.max_window_length,
         )
+
+
+def refuse_other_data(data: Path, languages: tuple[str, str], router: Router) -> None:
+    """A flag may ask for another pair, and a code such as `src` says nothing."""
+    config, direction = router.config, router.to_pivot or router.default
+    if not direction:
+        return
+    flags = config.source_lang, config.target_lang or config.pivot
+    for flag, own, held in zip(flags, direction, languages, strict=False):
+        is_named = locale_of(own) and locale_of(held)
+        if not flag and is_named and not closest(held, [own], reading=True):
+            raise NmtkitError(
+                f"{data} holds {'-'.join(languages)}, and the model translates "
+                f"{'-'.join(direction[:2])}. Use the model's own data, or give the text to -i."
+            )
+
+
+def _refuse_other_direction(direction: Direction, member: Checkpoint) -> None:
+    source = None if direction.source == ANY_LANGUAGE else direction.source
+    try:
+        own = member.direction(source, direction.target)
+    except NmtkitError as error:
+        raise NmtkitError(
+            f"The models of an ensemble must share their languages. {error}"
+        ) from None
+    if (own.prompt, own.start) != (direction.prompt, direction.start):
+        raise NmtkitError("The models of an ensemble must be asked for a language in the same way.")
 
 
 def _context(checkpoints: Sequence[Checkpoint], config: TranslationConfig) -> int:

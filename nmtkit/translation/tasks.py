@@ -1,7 +1,8 @@
 """One sentence's way from a search request to finished translations."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.translation import TranslationConfig
@@ -9,18 +10,21 @@ from nmtkit.errors import NmtkitError, scores_not_finite
 from nmtkit.forced.alignment import Aligner
 from nmtkit.forced.teacher import Context, encode_context
 from nmtkit.kernels.interface import Features
-from nmtkit.metrics.checks import changes_numbers, is_much_shorter
 from nmtkit.search.interface import Hypothesis, Request
+from nmtkit.text.languages import is_unspaced
 from nmtkit.text.tokenizer import Tokenizers
-from nmtkit.translation import results
+from nmtkit.translation.drafts import Draft, Drafter
 from nmtkit.translation.hiding import Sentence
-from nmtkit.translation.restoring import missing_terms, restore
+from nmtkit.translation.repair import Repairer, Searching
+from nmtkit.translation.restoring import is_plain, missing_terms, restore
 from nmtkit.translation.results import Translation
-from nmtkit.translation.unknown_words import WordWriter
 
 _LONGEST = MAX_POSITIONS - 1
 # The nats that a constrained translation may lose to the free one, for each glossary term.
 _TERM_COST = 3.0
+# Sources of up to this many tokens are not pruned. Their first word is often a close call, even
+# between languages, and they cost little.
+_SHORT = 8
 
 
 class Setting(NamedTuple):
@@ -31,14 +35,15 @@ class Setting(NamedTuple):
     prompt: list[int]
     start_id: int
     aligner: Aligner | None  # If the model has attention.
-    word_writer: WordWriter | None  # If it is word-level.
-    target_is_spaced: bool
+    drafter: Drafter
+    repairer: Repairer | None  # If one best translation is wanted.
+    language: str  # The target.
     context: int  # The most earlier sentences to read.
     max_window_length: int  # Of a source with those.
 
 
 class SentenceTask:
-    """A translation that lacks a glossary term gets a second, constrained search."""
+    """A translation that lacks a glossary term, or fails a check, gets further searches."""
 
     def __init__(
         self,
@@ -63,6 +68,8 @@ class SentenceTask:
                 f"the line or its prefix has more than the {_LONGEST - len(setting.prompt):,} "
                 "tokens that a model takes at once. Without --raw, a long line is split."
             )
+        self._wanted = 1 if setting.config.sampling else setting.config.candidates
+        self._searching: Searching[None] | None = None
         self.translations: list[Translation] = []
 
     def begin(self) -> None:
@@ -75,24 +82,66 @@ class SentenceTask:
         return [*self._context, own][-self._setting.context :]
 
     def finish(self, hypotheses: list[Hypothesis]) -> bool:
-        sentence = self._sentence
-        if self.request.phrases and sentence.with_terms:
-            # A model that cannot copy pays dearly for a forced term, and writes junk around it.
-            least = self.translations[0].log_prob - _TERM_COST * len(sentence.terms)
-            if len(hypotheses) >= len(self.translations) and hypotheses[0].log_prob >= least:
-                self._accept(sentence.with_terms, hypotheses)
+        try:
+            if self._searching:
+                self.request = self._searching.send(hypotheses)
+            else:
+                self._searching = self._translate(hypotheses)
+                self.request = next(self._searching)
+        except StopIteration:
+            self._searching = None
             return True
+        return False
+
+    def _translate(self, hypotheses: list[Hypothesis]) -> Searching[None]:
         if not hypotheses:
             raise scores_not_finite()
-        texts = self._accept(sentence, hypotheses)
-        if sentence.with_terms and any(missing_terms(sentence, text) for text in texts):
-            request = self._request(sentence.with_terms, self.request.prefix, self.request.seed)
-            target, spaced = self._setting.tokenizers.target, self._setting.target_is_spaced
-            phrases = [target.encode_phrase(term.wanted, spaced) for term in sentence.terms]
-            if max(len(request.source), sum(map(len, phrases))) < _LONGEST:
-                self.request = request._replace(phrases=phrases)
-                return False
-        return True
+        sentence, repairer = self._sentence, self._setting.repairer
+        found = yield from self._drafts(sentence, self.request, hypotheses)
+        drafts = list(islice(found, self._wanted))
+        shown = sentence.with_terms
+        if shown and any(missing_terms(sentence, each.text) for each in drafts):
+            constrained = yield from self._with_terms(shown, drafts)
+            if constrained:
+                sentence, repairer = shown._replace(mnemonic=sentence.mnemonic), None
+                drafts = constrained
+        if repairer and drafts[0].faults and sentence.ids:
+            whole = bool(self._prefix_text)
+            drafts = [
+                (yield from repairer.repaired(sentence, drafts[0], found, self._search, whole))
+            ]
+        self.translations = [self._translation(sentence, draft) for draft in drafts]
+
+    def _with_terms(self, sentence: Sentence, free: list[Draft]) -> Searching[list[Draft]]:
+        """Drafts that are constrained to hold the glossary's terms, if they are good enough."""
+        target, spaced = self._setting.tokenizers.target, not is_unspaced(self._setting.language)
+        phrases = [target.encode_phrase(term.wanted, spaced) for term in sentence.terms]
+        if (
+            max(len(self._setting.prompt) + len(sentence.ids), sum(map(len, phrases)))
+            >= _LONGEST - 1
+        ):
+            return []
+        drafts = list(islice((yield from self._search(sentence, phrases=phrases)), self._wanted))
+        # A model that cannot copy pays dearly for a forced term, and writes junk around it.
+        least = free[0].log_prob - _TERM_COST * len(sentence.terms)
+        return drafts if len(drafts) >= len(free) and drafts[0].log_prob >= least else []
+
+    def _search(self, sentence: Sentence, **fields: Any) -> Searching[Iterator[Draft]]:
+        request = self._request(sentence, self.request.prefix, self.request.seed)._replace(**fields)
+        return (yield from self._drafts(sentence, request, (yield request)))
+
+    def _drafts(
+        self, sentence: Sentence, request: Request, hypotheses: list[Hypothesis]
+    ) -> Searching[Iterator[Draft]]:
+        """Best first. If the best cannot be spelled, the search is made again without the gap."""
+        drafter, wanted = self._setting.drafter, self._wanted
+        drafts = list(drafter.drafts(sentence, request, hypotheses[:wanted], self._prefix_text))
+        if len(drafts) < len(hypotheses[:wanted]):
+            request = request._replace(allows_unknown=False)
+            return (yield from self._drafts(sentence, request, (yield request)))
+        return chain(
+            drafts, drafter.drafts(sentence, request, hypotheses[wanted:], self._prefix_text)
+        )
 
     def _request(self, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]) -> Request:
         config, tokenizers, prompt, start_id, *_ = self._setting
@@ -104,40 +153,27 @@ class SentenceTask:
             room = self._setting.max_window_length - len(source), _LONGEST - limit
             size = config.bytes_beside(sentence.original, self._setting.context)
             source[:0], opening[1:] = encode_context(tokenizers, self._context, *room, size)
-        return Request([*prompt, *source], opening, limit, prefix, (), seed, self._picture)
+        exact = 0 < len(sentence.ids) <= _SHORT and not config.raw
+        unknown = self._setting.drafter.letter_filler is not None
+        given = [*prompt, *source], opening, limit, prefix, (), seed, self._picture
+        return Request(*given, exact, allows_unknown=unknown)
 
-    def _accept(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[str]:
-        """Make translations of the hypotheses, and return their texts as the model wrote them."""
-        texts = [self._text(sentence, each.tokens) for each in hypotheses]
-        pairs = zip(hypotheses, texts, strict=True)
-        self.translations = [self._translation(sentence, *pair) for pair in pairs]
-        return texts
-
-    def _text(self, sentence: Sentence, tokens: list[int]) -> str:
-        if writer := self._setting.word_writer:
-            return writer.text(sentence, tokens, self._prefix_text)
-        return self._setting.tokenizers.target.decode([tokens])[0].strip()
-
-    def _translation(self, sentence: Sentence, hypothesis: Hypothesis, text: str) -> Translation:
-        config, aligner = self._setting.config, self._setting.aligner
-        length = len(hypothesis.tokens) + 1
-        if sentence.stand_ins or sentence.terms or sentence.marks:
-            text = restore(sentence, text, aligner)
-        suspicions = []
-        if hypothesis.looped:
-            suspicions.append(results.LOOP_STOPPED)
-        if length > self.request.limit:
-            suspicions.append(results.LENGTH_LIMIT)
-        if is_much_shorter(sentence.original, text):
-            suspicions.append(results.LIKELY_OMISSION)
-        if changes_numbers(sentence.original, text):
-            suspicions.append(results.NUMBERS_CHANGED)
+    def _translation(self, sentence: Sentence, draft: Draft) -> Translation:
+        config, aligner, text = self._setting.config, self._setting.aligner, draft.text
+        if not is_plain(sentence):
+            text = restore(sentence, text, aligner, self._setting.language)
         links = []
         if config.print_alignment and aligner:
             [links] = aligner.word_links([(sentence.original, text)])
-        score = hypothesis.log_prob / length**config.lenpen
+        score = draft.log_prob / draft.tokens**config.lenpen
         return Translation(
-            text, score, hypothesis.log_prob, length, tuple(suspicions), tuple(links)
+            text,
+            score,
+            draft.log_prob,
+            draft.tokens,
+            draft.faults,
+            tuple(links),
+            int(draft.repaired),
         )
 
 

@@ -1,9 +1,11 @@
 """From lines to lines: the class behind `nmtkit translate`."""
 
 import os
+import pickle
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice, starmap
+from functools import lru_cache
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,13 +19,14 @@ from nmtkit.text.dictionary import Dictionary
 from nmtkit.text.glossary import Glossary
 from nmtkit.text.languages import Direction
 from nmtkit.text.lines import clean_text
-from nmtkit.translation.blocks import Block, in_blocks, in_documents
+from nmtkit.translation.blocks import BLOCK_LINES, Block, in_blocks, in_documents
 from nmtkit.translation.dispatch import Dispatcher
 from nmtkit.translation.engine import Engine
 from nmtkit.translation.planning import Plan, Planner
-from nmtkit.translation.read_ahead import read_ahead
+from nmtkit.translation.read_ahead import arrivals, is_live, read_ahead, read_live
 from nmtkit.translation.results import Translation, best_combinations, join
 from nmtkit.translation.routes import Router
+from nmtkit.translation.source import languages_of
 from nmtkit.translation.tasks import SentenceTask, context_of
 from nmtkit.translation.workers import Workers
 
@@ -58,13 +61,17 @@ class Translator:
         self.config = config = TranslationConfig.from_mapping(options)
         if glossary is not None and config.raw:
             raise NmtkitError("--raw leaves lines untouched, so it cannot apply a --glossary.")
-        self.glossary, self.dictionary = _table(Glossary, glossary), _table(Dictionary, replace_unk)
         models = [model] if isinstance(model, str | os.PathLike | Checkpoint) else model
         languages = config.source_lang, config.target_lang
         self.checkpoints = [
             m if isinstance(m, Checkpoint) else load_model(m, *languages) for m in models
         ]
         first = self.checkpoints[0]
+        languages = languages_of(first, config)
+        self.glossary = _table(Glossary, glossary, languages)
+        self.dictionary = _table(Dictionary, replace_unk, languages)
+        tables = {"glossary": self.glossary, "replace_unk": self.dictionary, "stored": stored}
+        self._arguments = models, tables | options
         self.illustrator = None
         if first.image_network:
             from nmtkit.translation.pictures import Illustrator, for_captions
@@ -74,8 +81,12 @@ class Translator:
                 self.config = config = for_captions(config, [self.glossary, self.dictionary])
         self._refuse_what_the_model_lacks()
         self.engine = Engine(self.checkpoints, config, phrases=self.glossary is not None)
-        self.router = Router(self.checkpoints, self.engine.models, config, self.dictionary)
-        self._planner = Planner(first, self.router.sources, self.glossary)
+        self.router = Router(self.checkpoints, self.engine, config, self.dictionary)
+        self._planner = Planner(first, self.router.sources, self.glossary, config.print_alignment)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pool of processes sends it with every task. Each process loads the models once."""
+        return _rebuilt, (pickle.dumps(self._arguments),)
 
     def translate(
         self,
@@ -84,7 +95,7 @@ class Translator:
         images: Iterable[Text] | None = None,
     ) -> list[str]:
         """The best translation of each line, perhaps given its document or its picture's path."""
-        return [translations[0].text for translations in self.stream(lines, documents, images)]
+        return [ranked[0].text for ranked in self._stream(lines, documents, images, live=False)]
 
     def stream(
         self,
@@ -92,13 +103,28 @@ class Translator:
         documents: Iterable[Hashable] | None = None,
         images: Iterable[Text] | None = None,
     ) -> Iterator[list[Translation]]:
-        """The `nbest` translations of each line with their scores, lazily and in order."""
+        """The `nbest` translations of each line with their scores, lazily and in order.
+
+        A pipe or `iter(queue.get, None)` is answered as its lines come. Any other iterable is read
+        some blocks ahead, on the calling thread.
+        """
+        return self._stream(lines, documents, images, is_live(lines))
+
+    def _stream(
+        self,
+        lines: Iterable[Text],
+        documents: Iterable[Hashable] | None,
+        images: Iterable[Text] | None,
+        live: bool,
+    ) -> Iterator[list[Translation]]:
         if isinstance(lines, str):
             raise TypeError("Give a list of lines, not one string.")
         self.checkpoints[0].check_images(images is not None)
         beside = {"documents": documents, "images": None if images is None else map(str, images)}
-        blocks = _blocks(starmap(self._checked, enumerate(lines, 1)), beside)
-        for _, translations in self.translate_blocks(self.arranged(blocks)):
+        checked = starmap(self._checked, enumerate(lines, 1))
+        reads = arrivals(checked, BLOCK_LINES, BLOCK_LINES) if live else [checked]
+        blocks = _blocks(chain.from_iterable(map(in_blocks, reads)), beside)
+        for _, translations in self.translate_blocks(self.arranged(blocks), live):
             yield from translations
 
     def arranged(self, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -106,27 +132,29 @@ class Translator:
         directed = map(self.router.directed, blocks)
         return in_documents(directed) if self.router.context else directed
 
-    def translate_blocks(self, blocks: Iterable[Block]) -> Generator[Translated, None, None]:
-        """Each block is answered when it is done, even while `blocks` waits for more input."""
+    def translate_blocks(
+        self, blocks: Iterable[Block], live: bool = True
+    ) -> Generator[Translated, None, None]:
+        """If `live`, another thread reads the blocks, and each is answered while it waits."""
         with closing(self.engine.workers()) as workers:
             if to_pivot := self.router.to_pivot:
-                yield from self._pivoted(blocks, to_pivot, workers)
+                yield from self._pivoted(blocks, to_pivot, workers, live)
             else:
-                yield from self._translated(blocks, self._planner, workers)
+                yield from self._translated(blocks, self._planner, workers, live)
 
     def _translated(
-        self, blocks: Iterable[Block], planner: Planner, workers: Workers
+        self, blocks: Iterable[Block], planner: Planner, workers: Workers, live: bool
     ) -> Iterator[Translated]:
         submit = Dispatcher(planner, self.router, workers, self.illustrator).submit
         ahead = self.engine.blocks_ahead * (_DOCUMENTS_AHEAD if self.router.context else 1)
-        with closing(read_ahead(map(submit, blocks), ahead)) as submitted:
+        with closing((read_live if live else read_ahead)(map(submit, blocks), ahead)) as submitted:
             for block, plans, tasks, done, last in submitted:
                 done.result()
                 translations = list(map(self._assemble, plans, tasks, block.directions))
                 yield block._replace(context=context_of(last)), translations
 
     def _pivoted(
-        self, blocks: Iterable[Block], to_pivot: Direction, workers: Workers
+        self, blocks: Iterable[Block], to_pivot: Direction, workers: Workers, live: bool
     ) -> Iterator[Translated]:
         """The scores are those of the second leg, and the suspicions those of both."""
         first_legs = (
@@ -137,10 +165,10 @@ class Translator:
             leg.payload[0]._replace(
                 lines=[ranked[0].text for ranked in halfway], payload=[leg.payload[0], halfway]
             )
-            for leg, halfway in self._translated(first_legs, self._planner, workers)
+            for leg, halfway in self._translated(first_legs, self._planner, workers, live)
         )
         planner = Planner(self.checkpoints[0], [to_pivot.target], None)
-        for leg, translations in self._translated(second_legs, planner, workers):
+        for leg, translations in self._translated(second_legs, planner, workers, live):
             block, halfway = leg.payload
             yield block, list(map(_suspected_also, translations, halfway))
 
@@ -165,7 +193,12 @@ class Translator:
             raise NmtkitError(f"Give a dictionary or --unk {self.config.unk}, not both.")
 
     def _checked(self, number: int, given: Text) -> str:
-        line = os.fspath(given)
+        line = os.fspath(given) if isinstance(given, os.PathLike) else given
+        if not isinstance(line, str):
+            remedy = (
+                "Decode it first." if isinstance(line, bytes) else "Give a string for each line."
+            )
+            raise NmtkitError(f"Line {number} is {type(line).__name__}, not text. {remedy}")
         try:
             size = len(line.encode())
         except UnicodeEncodeError as error:
@@ -193,15 +226,27 @@ class Translator:
         return translations + translations[-1:] * (config.nbest - len(translations))
 
 
-def _table(kind: type[_Table], given: _Table | Terms | None) -> _Table | None:
+@lru_cache(2)
+def _rebuilt(arguments: bytes) -> Translator:
+    models, keywords = pickle.loads(arguments)
+    return Translator(models, **keywords)
+
+
+def _table(
+    kind: type[_Table], given: _Table | Terms | None, languages: tuple[str | None, str | None]
+) -> _Table | None:
     if isinstance(given, str | os.PathLike):
-        return kind.from_file(Path(given))
+        return kind.from_file(Path(given), "utf-8", languages)
     return kind(given) if isinstance(given, Mapping) else given
 
 
 def _by_agreement(translations: list[Translation]) -> list[Translation]:
     scores = agreements([translation.text for translation in translations])
-    return [translations[n] for n in sorted(range(len(scores)), key=lambda n: -scores[n])]
+
+    def rank(n: int) -> tuple[bool, float]:
+        return bool(translations[n].suspicions), -scores[n]
+
+    return [translations[n] for n in sorted(range(len(scores)), key=rank)]
 
 
 def _suspected_also(ranked: list[Translation], halfway: list[Translation]) -> list[Translation]:
@@ -209,10 +254,12 @@ def _suspected_also(ranked: list[Translation], halfway: list[Translation]) -> li
     return [t._replace(suspicions=tuple(dict.fromkeys(earlier + t.suspicions))) for t in ranked]
 
 
-def _blocks(lines: Iterator[str], beside: Mapping[str, Iterable[Any] | None]) -> Iterator[Block]:
+def _blocks(
+    blocks: Iterable[list[str]], beside: Mapping[str, Iterable[Any] | None]
+) -> Iterator[Block]:
     """`beside` has an item for each line, by the field of a block that it fills."""
     first, others = 0, {name: iter(items) for name, items in beside.items() if items is not None}
-    for block in in_blocks(lines):
+    for block in blocks:
         own: dict[str, Any] = {
             name: list(islice(each, len(block))) for name, each in others.items()
         }

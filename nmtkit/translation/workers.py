@@ -61,6 +61,7 @@ class Workers:
         self._unfinished: set[_Batch] = set()
         self._changed = threading.Condition()
         self._stop: BaseException | None = None
+        self._without_search: set[threading.Thread] = set()  # Those that are waiting for one.
 
     def submit(self, tasks: Sequence[Task]) -> Future[None]:
         batch = _Batch(len(tasks))
@@ -77,12 +78,13 @@ class Workers:
             while len(self._threads) < min(self._count, len(self._queue)):
                 self._threads.append(threading.Thread(target=self._run, daemon=True))
                 self._threads[-1].start()
-            self._changed.notify(len(tasks))
+            self._changed.notify_all()
         return batch
 
     def close(self) -> None:
         self._halt(GeneratorExit())
-        for thread in self._threads:
+        # The others may wait for as long as another caller's job takes, and will then do nothing.
+        for thread in set(self._threads) - self._without_search:
             thread.join()
 
     def _halt(self, reason: BaseException) -> None:
@@ -93,9 +95,17 @@ class Workers:
             self._changed.notify_all()
 
     def _run(self) -> None:
+        """A search is held only while there is work, since other callers may be waiting for it."""
         try:
-            with self._open_search() as search:
-                self._work(search)
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._queue or self._stop)
+                    if self._stop:
+                        return
+                    self._without_search.add(threading.current_thread())
+                with self._open_search() as search:
+                    self._without_search.remove(threading.current_thread())
+                    self._work(search)
         except BaseException as error:
             self._halt(error)
 
@@ -108,9 +118,11 @@ class Workers:
                 if not waiting:
                     waiting += self._take(search)
                     _add(waiting, search)
+            if not search.running:
+                return
             # Finishing a task may run the model too, for its attention.
             with _turn() if self._take_turns else nullcontext():
-                for (task, batch), hypotheses in search.step() if search.running else ():
+                for (task, batch), hypotheses in search.step():
                     if task.finish(hypotheses):
                         waiting += self._count_finished(task, batch)
                     else:
@@ -120,7 +132,6 @@ class Workers:
         if self.whole_batches and search.running:
             return []
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or search.running or self._stop)
             if self.whole_batches and self._queue:
                 batch = self._queue[0][1]
                 count = sum(1 for _ in takewhile(lambda work: work[1] is batch, self._queue))
@@ -134,7 +145,7 @@ class Workers:
             followers = self._followers.pop(id(task))
             if others := [work for work in followers if work[1] is not batch]:
                 self._queue.extendleft(reversed(others))
-                self._changed.notify()
+                self._changed.notify_all()
             batch.unfinished -= 1
             if not batch.unfinished and not self._stop:
                 self._unfinished.remove(batch)

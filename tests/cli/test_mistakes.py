@@ -108,6 +108,6 @@ def test_a_full_disk_leaves_no_export(nmtkit_command, untrained_model, tmp_path,
 def test_escape_codes_in_a_name_never_reach_the_terminal(nmtkit, writers):
     name = "\x1b]0;title\x07\x9b2J.csv"
     said = [nmtkit(command, name, name, fails=True) for command in COMMANDS]
-    said += [nmtkit(*words, "-o", f"{words[0]}{name}") for words in writers[1:]]
+    said += [nmtkit(*words, "-o", f"{words[0]}{name}") for words in writers]
     for outcome in said:
         assert not {"\x1b", "\x07", "\x9b"} & set(outcome.stdout + outcome.stderr)

@@ -171,6 +171,13 @@ FAULTY = [
     ("In 2019.", "Im Jahr 2019.", "Im Jahr.", "numbers_changed"),
     ("3 men", "Drei Männer", "5 Männer", "numbers_changed"),
     ("100 men", "100 Männer", "1000 Männer", "numbers_changed"),
+    ("It costs £75.", "Es kostet 75 £.", "Es kostet 75 €.", "unit_changed"),
+    (
+        "Please open the door.",
+        "Bitte öffne die Tür.",
+        "Ouvrez la porte, s'il vous plaît.",
+        "wrong_language",
+    ),
     ("3 men", "3 Männer", "Drei Männer", ""),
     ("1,250.50 at 5 pm", "1.250,50 um 17 Uhr", "1 250,50 um 17:00", ""),
     ("50 miles", "80 Kilometer", "80 km", ""),
@@ -180,7 +187,7 @@ FAULTY = [
 def test_faults_are_named_and_counted(write, found):
     sources, references, translations, faults = zip(*FAULTY, strict=True)
     write(src=sources, ref=references, a=translations)
-    ours = found("a", "--source=src", "--sentence-level", "--distribution")
+    ours = found("a", "--source=src", "-t", "de", "--sentence-level", "--distribution")
     assert tuple(",".join(each["faults"]) for each in ours["sentences"]) == faults
     assert ours["distribution"]["faults"] == {name: faults.count(name) for name in faults if name}
     assert found("a", "--distribution")["distribution"]["faults"]["copied"] is None

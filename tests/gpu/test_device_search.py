@@ -59,7 +59,7 @@ def on_host(indices):
 def search(kind, build, spellings, requests, slots, budget=10_000, **options):
     config = SearchConfig(**options)
     capacity = Capacity.of(slots, budget, 16, 80, config, phrases=False)
-    grammar = Grammar.of(spellings, len(spellings), END)
+    grammar = Grammar.of(spellings, len(spellings), END, unknown_id=0)
     running = Search(build(capacity.entries), grammar, config, capacity, kind)
     waiting, results = list(enumerate(requests)), {}
     while waiting or running.running:
@@ -90,7 +90,10 @@ def requests(count, longest):
     prefixes = [words(1, 3) if number % 3 == 1 else [] for number in range(count)]
     prefixes[4::9] = [[*[2] * 11, 3]] * len(prefixes[4::9])  # A loop that is asked for is none.
     limits = [max(int(random.integers(1, longest + 1)), len(prefix)) for prefix in prefixes]
-    return [Request(words(1, 9), words(1, 4), *rest) for rest in zip(limits, prefixes, strict=True)]
+    return [
+        Request(words(1, 9), words(1, 4), *rest, exact=n % 5 == 2, allows_unknown=n % 2 == 0)
+        for n, rest in enumerate(zip(limits, prefixes, strict=True))
+    ]
 
 
 def assert_same(found, wanted):

@@ -16,7 +16,7 @@ from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 
-ODD_LINES = ["The ﬁrst  dog, 猫猫 and Zoë.", "größer"]
+ODD_LINES = ["The ﬁrst  dog, 猫猫 and Zoë.", "grö ßer"]
 
 
 @pytest.fixture(scope="module")

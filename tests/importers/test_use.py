@@ -1,13 +1,19 @@
 """Choosing a published model's languages, and fine-tuning it."""
 
 import json
+import re
+import shutil
+import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 from nmtkit import NmtkitError, Translator
 from nmtkit.importers.locate import load_model
 from nmtkit.text.alphabet import Alphabet
-from nmtkit.text.spans import is_unspaced
+from nmtkit.text.languages import is_unspaced
+from nmtkit.text.tokenizer import IdMap, MappedTokenizer, Tokenizers
+from nmtkit.translation.planning import Planner
 
 
 @pytest.mark.parametrize(
@@ -24,6 +30,10 @@ from nmtkit.text.spans import is_unspaced
         ("NLLB", "fra_Latn", "zh", ("fr", "zh-Hans", "fra_Latn", "zho_Hans")),
         ("NLLB", "ko", "zh-TW", ("ko-Hang", "zh-Hant", "kor_Hang", "zho_Hant")),
         ("NLLB", "aka_Latn", "twi_Latn", ("ak-Latn", "twi_Latn", "aka_Latn", "twi_Latn")),
+        ("NLLB", "ak", "tw", ("ak-Latn", "twi_Latn", "aka_Latn", "twi_Latn")),
+        ("NLLB", "ps", "ff", ("pbt-Arab", "fuv-Latn", "pbt_Arab", "fuv_Latn")),
+        ("NLLB", "ff", "qu", ("fuv-Latn", "quy-Latn", "fuv_Latn", "quy_Latn")),
+        ("M2M100", "zh-TW", "nso", ("zh", "nso", "__zh__", "__ns__")),
         ("T5 1.1 with tags", "it", "fr", ("it", "fr", "<2fr>", "")),
     ],
 )
@@ -70,10 +80,40 @@ def test_a_tag_in_a_users_text_stays_text(build):
         assert tokenizer.ids.controls[tag] not in tokenizer.encode([f"{tag} A dog {tag}"])[0]
 
 
-def test_letters_that_only_the_target_side_has_are_protected(build):
-    source, target = load_model(build("OPUS-MT").folder).tokenizers
-    assert "ü" in "".join(source.pieces())
-    assert (Alphabet(source).unreadable("ü"), Alphabet(target).unreadable("ü")) == ({"ü"}, set())
+@pytest.fixture(scope="module")
+def opus_mt(real_data, tmp_path_factory):
+    """The real tokenizers of two models, by name and side."""
+    with tarfile.open(real_data / "opus-mt-tokenizers.tar.xz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("opus-mt"), filter="data")
+
+    def tokenizer(name, side):
+        ids = IdMap.of(json.loads((folder / name / "vocab.json").read_text()), re.compile("$^"))
+        return MappedTokenizer((folder / name / f"{side}.spm").read_bytes(), ids)
+
+    return tokenizer
+
+
+@pytest.mark.parametrize(("side", "line"), [("source", "這個鬱龜 Ça"), ("target", "QQ Quebec")])
+def test_opus_mt_reads_every_character_of_its_vocabulary(opus_mt, side, line):
+    tokenizer = opus_mt("zh-en", side)
+    assert not Alphabet(tokenizer).unreadable(line)
+    assert tokenizer.decode(tokenizer.encode([line])) == [line]
+
+
+def test_a_word_with_a_lacking_capital_is_read_and_not_protected(opus_mt):
+    tokenizers = Tokenizers(*(opus_mt("tc-big-fr-en", side) for side in Tokenizers._fields))
+    model = SimpleNamespace(tokenizers=tokenizers, max_source_length=100)
+    [plan] = Planner(model, ["fr"], None).plan(["Ça marche très bien."])
+    assert [(each.text, each.stand_ins) for each in plan.sentences] == [
+        ("ça marche très bien.", ())
+    ]
+
+
+def test_a_vocabulary_without_the_source_pieces_is_refused(build, tmp_path):
+    folder = shutil.copytree(build("Marian with two vocabularies").folder, tmp_path / "model")
+    shutil.copy(folder / "target_vocab.json", folder / "vocab.json")
+    with pytest.raises(NmtkitError, match="could not read its input"):
+        load_model(folder)
 
 
 def prepare(nmtkit, model, corpus, folder, target="de"):

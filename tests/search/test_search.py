@@ -78,6 +78,53 @@ def test_the_exact_search_equals_a_naive_one(any_checkpoint, beam, lenpen):
     assert_is_naive([any_checkpoint], beam, lenpen)
 
 
+def naive_pruned_search(model, request, beam, prune):
+    """The rules as docs/translating.md states them. Returns the best, with its log-probability."""
+    live, finished = [(0.0, [])], []
+
+    def score(hypothesis):
+        return hypothesis[0] / len(hypothesis[1])
+
+    while live and len(finished) < beam:
+        length = len(live[0][1]) + 1
+        margin = prune * (0.5 + (1 - live[0][0]) / (length + 1))
+        candidates = []
+        for total, tokens in live:
+            log_probs = next_log_probs([model], request.source, tokens)
+            allowed = [*(WORDS if len(tokens) < request.limit else []), *([END] if tokens else [])]
+            candidates += [(total + log_probs[token], [*tokens, token]) for token in allowed]
+        best = max([max(candidates)[0], *(score(each) * length for each in finished)])
+        kept = [each for each in sorted(candidates, reverse=True) if each[0] >= best - margin]
+        finished += [each for each in kept[:beam] if each[1][-1] == END]
+        by_ending = {}
+        for each in kept[: 2 * beam]:
+            if each[1][-1] != END:
+                by_ending.setdefault(tuple(each[1][-3:]), each)
+        live = list(by_ending.values())[:beam]
+    return max(finished[:beam], key=score)
+
+
+@pytest.mark.parametrize("prune", [0.05, 0.3, 1.1])
+def test_the_pruned_search_equals_a_naive_one(make_checkpoint, prune):
+    checkpoint, asked = make_checkpoint(output_bias=True), requests(12)
+    checkpoint.weights["output.bias"][[END, *WORDS]] = 6  # As sure as a trained model.
+    found = search([checkpoint], asked, prune=prune)
+    assert prune > 1 or found != search([checkpoint], asked, exact=True)
+    for request, [best] in zip(asked, found, strict=True):
+        total, tokens = naive_pruned_search(checkpoint.model(TorchKernels()), request, 4, prune)
+        assert ([*best.tokens, END], best.log_prob) == (tokens, pytest.approx(total, abs=1e-3))
+
+
+def test_a_request_can_ask_for_the_exact_search_and_a_wider_beam(make_checkpoint):
+    checkpoint, asked = make_checkpoint(), requests(5)
+    own = [request._replace(exact=True, wider=1) for request in asked]
+    found = search([checkpoint], own, Int8Kernels, beam=6, prune=0)
+    assert [len(each) for each in found] == [7] * 5
+    assert search([checkpoint], [r._replace(wider=0) for r in own], Int8Kernels, prune=0) == search(
+        [checkpoint], asked, Int8Kernels, nbest=4
+    )
+
+
 def test_an_ensemble_searches_the_mean_of_its_members(make_checkpoint):
     assert_is_naive([make_checkpoint(1), make_checkpoint(2, "rnnsearch")], 3, 1.0)
 

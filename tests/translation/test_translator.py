@@ -1,8 +1,13 @@
+import multiprocessing
+import pickle
 import re
+import sqlite3
 import threading
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from queue import SimpleQueue
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +18,7 @@ from hypothesis import strategies as st
 from nmtkit import NmtkitError, Translator
 from nmtkit.importers.locate import load_model
 from nmtkit.metrics.corpus import corpus_bleu
+from nmtkit.text.languages import Direction
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 PROTECTED = [
@@ -25,6 +31,10 @@ PROTECTED = [
     "北京",
     "m²",
     "&nbsp;",
+    "`a b`",
+    "--dry-run",
+    "/usr/bin",
+    "max_size",
 ]
 
 
@@ -82,6 +92,61 @@ def test_calls_from_several_threads_do_not_mix_and_leave_no_thread(trained, sour
         parts = pool.map(trained.translate, [sources[start::4] for start in range(4)])
     assert list(parts) == [trained.translate(sources)[start::4] for start in range(4)]
     assert threading.active_count() <= before + 1  # The last reader may still be on its way out.
+
+
+def test_many_callers_share_a_few_searches(trained_model, sources):
+    translator = Translator(trained_model, threads=2)
+    with ThreadPoolExecutor(16) as pool:
+        assert (
+            list(pool.map(translator.translate, [sources] * 32))
+            == [translator.translate(sources)] * 32
+        )
+    assert len(translator.engine._idle) <= 3
+
+
+def test_a_pool_of_processes_gets_names_and_no_weights(trained, sources):
+    assert len(pickle.dumps(trained.translate)) < 2000
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        parts = pool.map(trained.translate, [sources[:5], sources[5:9]], chunksize=1)
+    assert parts[0] + parts[1] == trained.translate(sources[:9])
+
+
+def test_an_iterator_is_read_on_the_calling_thread(trained, sources):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table texts (line)")
+        database.executemany("insert into texts values (?)", zip(sources * 20))
+        rows = (line for (line,) in database.execute("select line from texts"))
+        assert [each[0].text for each in trained.stream(rows)] == trained.translate(sources) * 20
+
+
+def test_a_live_queue_is_answered_line_by_line(trained, sources):
+    queue = SimpleQueue()
+    answers = trained.stream(iter(lambda: queue.get(timeout=60), None))
+    for line in sources[:5]:
+        queue.put(line)
+        assert [next(answers)[0].text] == trained.translate([line])
+    queue.put(None)
+    assert list(answers) == []
+
+
+@pytest.mark.parametrize(("line", "name"), [(None, "NoneType"), (b"Hello", "bytes"), (5, "int")])
+def test_a_line_that_is_no_text_is_named(trained, line, name):
+    with pytest.raises(NmtkitError, match=f"Line 2 is {name}, not text"):
+        trained.translate(["Hello", line])
+
+
+def test_an_ensemble_must_share_its_direction(make_checkpoint):
+    backward = replace(make_checkpoint(), directions=(Direction("de", "en"),))
+    with pytest.raises(NmtkitError, match=r"must share their languages.*de-en, not en-de"):
+        Translator([make_checkpoint(), backward])
+
+
+def test_a_data_folder_must_be_in_the_models_direction(
+    nmtkit, make_checkpoint, data_folder, tmp_path
+):
+    replace(make_checkpoint(), directions=(Direction("de", "en"),)).save(tmp_path / "model")
+    said = nmtkit("translate", data_folder, "-m", tmp_path / "model", fails=True).stderr
+    assert "holds en-de, and the model translates de-en" in said
 
 
 def test_lines_without_letters_and_the_space_around_text_are_kept(trained, sources):

@@ -1,0 +1,1 @@
+"""Signs that a translation is bad, which need no reference. `translate` and `score` share them."""

@@ -1,0 +1,228 @@
+"""Whether a translation keeps the source's numbers and units, and the edits that put them back."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from nmtkit.checks.quantities import Quantity, decimal_sign, in_notation, quantities, spellings
+from nmtkit.checks.units import currency_sign, lexicon, scale_name, unit_name
+from nmtkit.text.locales import locale_of
+
+DIGIT = re.compile(r"\d")
+_CLOCK = re.compile(r"\d\s?(?:[ap]\.?m\b|uhr|h\b|h\s?\d|heures|o['’]clock|時|点)|\d:\d\d", re.I)
+_DECADE = re.compile(r"['’]?s\b|er|年代")
+_ROMAN = {1: "I", 4: "IV", 5: "V", 9: "IX", 10: "X"}
+# Where a language's number words are not known, smaller numbers may have been written out.
+_SMALLEST_UNSPELLED = 25
+# A conversion, as of 6 feet to 1.80 metres, may be rounded by this share.
+_ROUNDING = 0.1
+# The share of digits that a wrong number must have in common with the one that it stands for.
+_LEAST_LIKENESS = 0.4
+_MOST_EDITED = 100  # Numbers in one sentence.
+
+Edit = tuple[int, int, str]  # Replace text[start:end].
+
+
+class Changes(NamedTuple):
+    numbers: list[Quantity]  # Of the source, which the translation lacks.
+    units: list[tuple[Quantity, Quantity]]  # Its number is there, but with another unit or none.
+    repeated: list[Decimal]  # Numbers that the translation has more often than the source.
+
+
+class Comparison:
+    """Numbers compare by value, in either language's notation, in figures or in words."""
+
+    def __init__(self, source: str, translation: str, languages: tuple[str, str]) -> None:
+        self._source, self._text, self._languages = source, translation, languages
+        self._words = lexicon(*languages[::-1])
+        given = list(quantities(source, languages[0], lexicon(languages[0])))
+        # The source follows its own notation, if that is known.
+        own = [q._replace(values=q.values[:1]) if self._is_plain(q) else q for q in given]
+        self._given, self._written = own, list(quantities(translation, languages[1], self._words))
+        self._has_times = bool(_CLOCK.search(source) or _CLOCK.search(translation))
+        self._by_value: dict[Decimal, list[Quantity]] = {}
+        for each in self._written:
+            for value in {*each.values, *each.parts, *(v * each.scale for v in each.values)}:
+                self._by_value.setdefault(value, []).append(each)
+        self._scales = [{each.scale for each in side} for side in (self._given, self._written)]
+        self.changes = Changes([], [], _repeated(self._given, self._written))
+        # One of each kind is enough, and a long table of equal numbers would take quadratic time.
+        for each in {(q.values, q.parts, q.scale, q.units): q for q in own}.values():
+            if counterparts := self._counterparts(each):
+                if not self._keeps_unit(each, counterparts):
+                    self.changes.units.append((each, counterparts[0]))
+            elif not self._is_otherwise_there(each):
+                self.changes.numbers.append(each)
+
+    def numeral(self, given: Quantity) -> str:
+        """A number of the source as the translation would write it."""
+        return in_notation(self._source[given.start : given.end], *self._languages)
+
+    def edits(self) -> Iterator[Edit]:
+        """For a wrong number that is plainly meant for a missing one, and for a wrong unit."""
+        if max(len(self._given), len(self._written)) > _MOST_EDITED:
+            return
+        yield from self._number_edits()
+        for given, written in {w.start: (g, w) for g, w in self.changes.units}.values():
+            if written.units and (edit := self._unit_edit(given, written)):
+                yield edit
+
+    def _is_plain(self, given: Quantity) -> bool:
+        abbreviated = self._source[given.end : given.end + 1].isalpha() and not given.units
+        return bool(decimal_sign(self._languages[0])) and not abbreviated
+
+    def _counterparts(self, given: Quantity) -> list[Quantity]:
+        amounts = {value * given.scale for value in given.values}
+        return [
+            written
+            for value in sorted({*given.values, *amounts})
+            for written in self._by_value.get(value, ())
+            if amounts.intersection(v * written.scale for v in written.values + written.parts)
+            or self._shares_scale(given, written)
+        ]
+
+    def _shares_scale(self, given: Quantity, written: Quantity) -> bool:
+        """As in "5 to 10 million", or in a language whose words for scales are not known."""
+        if given.scale == 1:
+            return written.scale in self._scales[0] or not locale_of(self._languages[0])
+        unknown = not locale_of(self._languages[1])
+        return written.scale == 1 and (given.scale in self._scales[1] or unknown)
+
+    def _keeps_unit(self, given: Quantity, counterparts: list[Quantity]) -> bool:
+        roots = {unit.root for unit in given.units}
+        if not roots or any(unit.root in roots for each in counterparts for unit in each.units):
+            return True
+        if all(each.units for each in counterparts):
+            return False
+        # A span of time is often reworded, as in "30-Jähriger".
+        lenient = given.units[0].dimension == "duration" or not locale_of(self._languages[1])
+        rest = list(self._text)
+        for other in self._written:  # The miles of "60 mph" are not those of "100 miles".
+            if set(given.units).isdisjoint(other.units):
+                rest[other.unit_start : other.unit_end] = " " * (other.unit_end - other.unit_start)
+        return lenient or self._words.mentions("".join(rest), given.units)
+
+    def _is_otherwise_there(self, given: Quantity) -> bool:
+        if given.parts and not given.units and all(map(self._has, given.parts)):
+            return True
+        if not given.values:
+            return False
+        value = given.values[0]
+        if given.scale == 1 and 1000 < value < 3000 and _DECADE.match(self._source, given.end):
+            value %= 100
+        if (given.scale == 1 and self._has(value)) or self._is_spelled(value, self._text, 1):
+            return True
+        return any(_is_conversion(given, written) for written in self._written[:_MOST_EDITED])
+
+    def _has(self, value: Decimal) -> bool:
+        """Of a bare number, which may be an hour on the other clock, or a year's last digits."""
+        if value < 100 and any(value + century in self._by_value for century in (1900, 2000)):
+            return True
+        is_hour = self._has_times and value <= 24
+        if is_hour and (value % 12 == 0 or (value + 12) % 24 in self._by_value):
+            return True
+        unscaled = any(each.scale == 1 for each in self._by_value.get(value, ()))
+        return (value <= 1 and not value % 1) or unscaled or self._is_spelled(value, self._text, 1)
+
+    def _is_spelled(self, value: Decimal, text: str, side: int) -> bool:
+        if (words := spellings(value, self._languages[side])) is None:
+            has_other = side == 0 or len(self._written) >= len(self._given)
+            return value < _SMALLEST_UNSPELLED and not value % 1 and not has_other
+        if words and 1 < value < 40 and re.search(rf"\b{_roman(int(value))}e?\b", text):
+            return True
+        return bool(words) and any(re.search(_as_word(word), text.lower()) for word in words)
+
+    def _number_edits(self) -> Iterator[Edit]:
+        used = {written for given in self._given for written in self._counterparts(given)}
+        wrong = [
+            each
+            for each in self._written
+            if each not in used
+            and not any(self._is_spelled(value, self._source, 0) for value in each.values[:1])
+        ]
+        pairs = [(self._likeness(g, w), g, w) for g in self.changes.numbers for w in wrong]
+        done: set[tuple[int, int]] = set()
+        for likeness, given, written in sorted(pairs, key=lambda pair: -pair[0]):
+            ends = {(0, given.start), (1, written.start)}
+            if likeness >= _LEAST_LIKENESS and done.isdisjoint(ends):
+                done |= ends
+                if edit := self._number_edit(given, written, wrong):
+                    yield edit
+
+    def _likeness(self, given: Quantity, written: Quantity) -> float:
+        sides = self._source[given.start : given.end], self._text[written.start : written.end]
+        own, other = (DIGIT.findall(side[:40]) for side in sides)
+        return SequenceMatcher(None, own, other).ratio()
+
+    def _number_edit(
+        self, given: Quantity, written: Quantity, wrong: list[Quantity]
+    ) -> Edit | None:
+        if any(
+            0 < each.start - written.end <= 1 or 0 < written.start - each.end <= 1 for each in wrong
+        ):
+            return None  # The number fell apart, or it is a range or a time.
+        numeral, locale = self.numeral(given), locale_of(self._languages[1])
+        if given.scale == written.scale:
+            return written.start, written.end, numeral
+        if given.scale == 1:
+            return written.start, written.scale_end, numeral
+        name = locale and given.values and scale_name(given.scale, float(given.values[0]), locale)
+        return (written.start, written.scale_end, numeral + name) if name else None
+
+    def _unit_edit(self, given: Quantity, written: Quantity) -> Edit | None:
+        dimensions = {unit.dimension for unit in written.units}
+        unit = next((each for each in given.units if each.dimension in dimensions), None)
+        start, end, locale = written.unit_start, written.unit_end, locale_of(self._languages[1])
+        if not unit or not locale:
+            return None
+        if unit.dimension == "currency" and (end - start == 1 or start < written.start):
+            return start, end, currency_sign(unit)
+        if not (name := unit_name(unit, float(given.values[0] * given.scale), locale)):
+            return None
+        if self._text[start - 2 : start] in ("d'", "d’") and name[0] not in "aeiouy":
+            return start - 1, end, f"e {name}"
+        if (
+            self._text[start - 3 : start] == "de "
+            and locale.language == "fr"
+            and name[0] in "aeiou"
+        ):
+            return start - 2, end, f"'{name}"
+        if self._text[start - 3 : start] == "US-":
+            start -= 3
+        return start, end, " " + name if start == written.end and name.isascii() else name
+
+
+def _repeated(given: list[Quantity], written: list[Quantity]) -> list[Decimal]:
+    own, others = (Counter(q.values[0] for q in side if q.values) for side in (given, written))
+    # A small one may be written out on one side.
+    return [value for value, times in own.items() if others[value] > times and value > 12]
+
+
+def _is_conversion(given: Quantity, written: Quantity) -> bool:
+    for own in given.units:
+        for other in written.units if written.values else ():
+            if own.dimension == other.dimension and own.root != other.root:
+                ours, theirs = (float(each.values[0] * each.scale) for each in (given, written))
+                if own.dimension == "temperature":
+                    fahrenheit, celsius = (
+                        (ours, theirs) if own.root != "celsius" else (theirs, ours)
+                    )
+                    return abs(abs(fahrenheit - 32) / 1.8 - celsius) <= 1
+                if abs(ours * own.size - theirs * other.size) < _ROUNDING * ours * own.size:
+                    return True
+    return False
+
+
+def _as_word(spelling: str) -> str:
+    """A pattern that finds a number word, also at the start of a compound."""
+    stem = spelling.removesuffix("e") if len(spelling) > 4 else spelling  # As in "soixantaine".
+    pattern = r"[\s-]?".join(map(re.escape, re.split(r"[\s-]", stem)))
+    return pattern if spelling[0] >= "\u0e00" else rf"\b{pattern}"
+
+
+def _roman(value: int) -> str:
+    largest = max((each for each in _ROMAN if each <= value), default=0)
+    return _ROMAN[largest] + _roman(value - largest) if largest else ""

@@ -1,0 +1,131 @@
+"""Text in capitals or Title Case, recased as the model's training text would have had it."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+from nmtkit.text.languages import language_of
+from nmtkit.text.sentences import Range
+from nmtkit.text.tokenizer import Tokenizer
+
+# With digits or inner dots it is a name, such as MP3 or ASP.NET, whose case is its own.
+_WORD = re.compile(r"(?<!\w)(?<!\w\.)[^\W\d_]++(?:['’][^\W\d_]++)?+(?!\.?\w)")
+_CAPITALS = re.compile(r"[A-ZÀ-ÞΑ-ΩА-Я\u0100-\u017f\u1e00-\u1eff\u0400-\u042f\u0531-\u0556]{2}")
+_LONGEST_MINOR_WORD = 4  # Title Case leaves "the" and "with" small.
+# In nats. A vocabulary's capitalized words are inflated by titles and the starts of sentences.
+_SMALL_LETTER_BONUS = 1.0
+# A word that costs more is rare, and likely a name.
+_RARE = 16.0
+# By how much lower case must win for a word in capitals to be shouted, and no acronym.
+_SHOUTED = 4.0
+
+
+class Recased(NamedTuple):
+    text: str  # At the original's length.
+    shouted: tuple[Range, ...] = ()  # What was in capitals, and should come back so.
+
+
+class Truecaser:
+    """Goes by the tokenizer, whose pieces show how its training text spelled each word."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._cost = lru_cache(1 << 14)(tokenizer.cost)
+
+    @cached_property
+    def lacks_capitals(self) -> bool:
+        pieces = self._tokenizer.input_pieces()
+        return not any(piece[0] != "<" and piece != piece.lower() for piece in pieces)
+
+    def may_recase(self, line: str) -> bool:
+        """Far quicker than `recase`, and false for most single sentences."""
+        if self.lacks_capitals or line.islower():
+            return line != line.lower()
+        if _CAPITALS.search(line):
+            return True
+        return not any(
+            word[0].islower() and len(word) > _LONGEST_MINOR_WORD + 1 for word in line.split()
+        )
+
+    def recase(self, sentence: str) -> Recased:
+        words = [word for word in _WORD.finditer(sentence) if word[0].lower() != word[0].upper()]
+        runs = list(self._shouted(words))
+        shouted = tuple((run[0].start(), run[-1].end()) for run in runs)
+        if sum(map(len, runs)) == len(words) > 0:
+            shouted = ((0, len(sentence)),)
+        if self.lacks_capitals:
+            return Recased(lower(sentence), shouted)
+        chosen = [word for run in runs for word in run]
+        if not chosen and self._is_title(words):
+            chosen = [word for word in words if word[0][0].isupper() and _is_plain(word[0])]
+        letters = list(sentence)
+        for word in chosen:
+            is_initial = len(word[0]) == 1 and sentence[word.end() : word.end() + 1] == "."
+            spelling = word[0] if is_initial else self.usual(word[0])
+            letters[word.start() : word.end()] = spelling
+        if chosen:
+            letters[words[0].start()] = sentence[words[0].start()]
+        text = "".join(letters)
+        return Recased(text, shouted if text != sentence else ())
+
+    def usual(self, word: str) -> str:
+        """The word as it is most often written within a sentence."""
+        small = lower(word)
+        capitalized = (word[0] if word[0].isupper() else upper(word[0], "")) + small[1:]
+        costs = {upper(word, ""): 0.0, capitalized: 0.0}
+        costs[small] = -_SMALL_LETTER_BONUS if self._cost(small) < _RARE else _SMALL_LETTER_BONUS
+        fitting = (each for each in costs if len(each) == len(word))
+        return min(fitting, key=lambda each: self._cost(each) + costs[each])
+
+    def is_common(self, word: str) -> bool:
+        return self._cost(word) < _RARE
+
+    def _shouted(self, words: list[re.Match[str]]) -> Iterator[list[re.Match[str]]]:
+        """Runs of words in capitals, of which at least one is no acronym."""
+        letters = "".join(word[0] for word in words)
+        if len(words) > 1 and 10 * sum(map(str.islower, letters)) < len(letters) > 4:
+            yield words
+            return
+        for in_capitals, group in groupby(words, lambda word: word[0].isupper()):
+            run = list(group)
+            before = run[0].string[run[0].start() - 1 : run[0].start()]
+            if len(run) == 1 and before == "(":  # It abbreviates what was just said.
+                continue
+            if in_capitals and any(self._is_no_acronym(word[0], len(run)) for word in run):
+                yield run
+
+    def _is_no_acronym(self, word: str, run_length: int) -> bool:
+        cost = self._cost(lower(word))
+        if len(word) < 3 or (self.lacks_capitals and cost >= _RARE):
+            return False
+        # A model that has it as one piece, as it may have WHO, knows what to make of it alone.
+        if run_length == 1 and self._cost(word) < _RARE:
+            return False
+        is_word = cost < _RARE or (len(word) > 6 and (run_length > 1 or cost < 2 * _RARE))
+        return is_word and cost < self._cost(word) - _SHOUTED
+
+    def _is_title(self, words: list[re.Match[str]]) -> bool:
+        """Names have capitals too, so several must be on words that seldom have one."""
+        later = [word[0] for word in words[1:]]
+        small = [word for word in later if word[0].islower()]
+        if 2 * len(small) > len(later) or any(len(word) > _LONGEST_MINOR_WORD for word in small):
+            return False
+        capitalized = (word for word in later if word[0].isupper() and _is_plain(word))
+        needless = sum(self._cost(lower(word)) + 1 < self._cost(word) for word in capitalized)
+        return needless >= 2 + bool(small)
+
+
+def lower(text: str) -> str:
+    """At the same length."""
+    return text.replace("İ", "i").lower()
+
+
+def upper(text: str, language: str) -> str:
+    return (text.replace("i", "İ") if language_of(language) in ("tr", "az") else text).upper()
+
+
+def _is_plain(word: str) -> bool:
+    """Neither an acronym nor a name such as McDonald."""
+    return len(word) == 1 or re.split("['’]", word)[0][1:].islower() or word[1] in "'’"

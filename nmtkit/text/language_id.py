@@ -1,0 +1,125 @@
+"""Which language a text is in, by py3langid's naive Bayes model of byte n-grams."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from itertools import pairwise, starmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nmtkit.errors import NmtkitError
+from nmtkit.files import cache_folder, file_checksum, staged
+from nmtkit.text.languages import ANY_LANGUAGE, language_of
+
+# Where py3langid's code is not the standard one.
+_LABELS = {"nb": "no", "fil": "tl", "gn": "gug", "ki": "kik", "kok": "gom", "ff": "fuv"}
+_LONGEST = 2000  # Characters that are read of a text.
+_ARRAYS = "weights", "priors", "labels", "moves", "rows", "features"
+_LOADING = threading.Lock()
+
+# In nats. Chosen on the interface strings of 60 languages, so that hardly one in 5,000 real source
+# lines is taken for the target language, even if the two are close.
+_PLAINLY = 12.0
+_PLAINLY_PER_BYTE = 0.2
+_CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
+_WITHOUT_NAMES = 0.3  # The share that words without a capital must give.
+_TELLING_PAIR = 9.0  # Of words, for the source.
+_SHORT_PAIR = 7  # Letters.
+
+
+def label_of(code: str) -> str | None:
+    """The identifier's name for a language, if it knows it."""
+    label = _LABELS.get(language_of(code), language_of(code))
+    return label if label in _identifier().nb_classes else None
+
+
+def log_likelihoods(text: str) -> dict[str, float]:
+    """By label, the likeliest first."""
+    return dict(_identifier().rank(f" {text[:_LONGEST]} "))
+
+
+def language_in(lines: Sequence[str]) -> str:
+    """That of most of these lines, or ANY_LANGUAGE if it is not plain."""
+    size = _LONGEST // max(len(lines), 1)
+    scores = log_likelihoods(" ".join(line[:size] for line in lines))
+    (label, best), (_, second) = list(scores.items())[:2]
+    return label if best > second + _PLAINLY else ANY_LANGUAGE
+
+
+class TargetDetector:
+    """Tells text that needs no translation, since it is in the target language already.
+
+    Skipping real source text is the worse mistake. So the answer is no if either language is
+    unknown to the identifier, if they are the same, or if any two words point to the source.
+    """
+
+    def __init__(self, sources: Sequence[str], target: str) -> None:
+        self._target = label_of(target) or ""
+        others = [code for code in sources if language_of(code) != language_of(target)]
+        self._any_source = ANY_LANGUAGE in others
+        labels = {label_of(code) for code in others if code != ANY_LANGUAGE}
+        self._sources = [label for label in labels if label]
+        self._can_tell = bool(self._target and others) and labels.isdisjoint([None, self._target])
+        self._is_source = lru_cache(1 << 15)(self._points_to_source)
+
+    def __call__(self, text: str) -> bool:
+        if not self._can_tell or len(text) > _LONGEST:  # Its sentences will be asked about.
+            return False
+        pairs = list(pairwise(words := text.split()))
+        # Short words are few and everywhere, so most lines are settled by what is remembered.
+        if any(self._is_source(a, b) for a, b in pairs if len(a) + len(b) <= _SHORT_PAIR):
+            return False
+        # Names say where people are from, and not what language the text is in.
+        common = " ".join(word for word in words if word[0].isalpha() and not word[0].isupper())
+        if self._lead(text) <= 1 or not (text.isupper() or self._lead(common) > _WITHOUT_NAMES):
+            return False
+        return not any(starmap(self._is_source, pairs))
+
+    def _points_to_source(self, first: str, second: str) -> bool:
+        if not (self._sources and first[0].isalpha() and second[0].isalpha()) or second.istitle():
+            return False
+        scores = log_likelihoods(f"{first} {second}")
+        return max(map(scores.__getitem__, self._sources)) > scores[self._target] + _TELLING_PAIR
+
+    def _lead(self, text: str) -> float:
+        """Of the target over the sources, as a share of what makes it plain."""
+        scores = log_likelihoods(text)
+        own = scores.pop(self._target)
+        rival = max(scores.values() if self._any_source else map(scores.__getitem__, self._sources))
+        runners_up = list(scores.values())[:2]
+        if runners_up[0] > own + _PLAINLY:  # A third language, which is nearer the target.
+            return 0
+        plainly = max(_PLAINLY, _PLAINLY_PER_BYTE * len(text.encode()))
+        return (own - rival) / (plainly * (_CLOSE_FACTOR if rival in runners_up else 1))
+
+
+def _identifier() -> Any:
+    with _LOADING:
+        return _load()
+
+
+@cache
+def _load() -> Any:
+    """Unpacking the model takes over half a second, so it is kept as arrays that can be mapped."""
+    from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
+    from py3langid.modelio import load_model
+
+    packed = MODEL_DIR / MODEL_FILE
+    name = Path("language-id", f"{file_checksum(packed):08x}")
+    try:
+        folder = cache_folder() / name
+        arrays = [np.load(folder / f"{each}.npy", mmap_mode="r") for each in _ARRAYS]
+    except (OSError, ValueError, EOFError, NmtkitError):
+        arrays = list(map(np.asarray, load_model(packed)))
+        # There may be no cache, or a read-only one.
+        with suppress(OSError, NmtkitError), staged(cache_folder() / name) as partial:
+            partial.mkdir()
+            for each, values in zip(_ARRAYS, arrays, strict=True):
+                np.save(partial / f"{each}.npy", values)
+    weights, priors, labels, moves, rows, features = map(np.asarray, arrays)
+    return LanguageIdentifier(
+        weights, priors, labels.tolist(), moves.data, features.data, tk_row=rows.data
+    )

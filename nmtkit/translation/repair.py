@@ -1,0 +1,126 @@
+"""Further searches for a sentence whose translation fails a check.
+
+Each way is a generator: it yields a request, is sent its hypotheses, and in the end returns drafts.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TypeVar
+
+from nmtkit.checks.checker import UNTRANSLATED, WRONG_LANGUAGE
+from nmtkit.search.interface import Hypothesis, Request
+from nmtkit.search.state import MAX_PHRASES
+from nmtkit.text.casing import Truecaser
+from nmtkit.text.languages import is_unspaced, sentence_separator
+from nmtkit.text.sentences import clause_cut
+from nmtkit.text.tokenizer import Tokenizers
+from nmtkit.translation.drafts import LENGTH_LIMIT, LOOP_STOPPED, Draft, Drafter
+from nmtkit.translation.hiding import Sentence
+
+Result = TypeVar("Result")
+Searching = Generator[Request, list[Hypothesis], Result]
+# Given a sentence and any fields of its request: the drafts, best first.
+Searcher = Callable[..., Searching[Iterator[Draft]]]
+
+_WIDER = 4
+_SHORTEST_PART = 12  # Characters.
+# The nats that a translation may lose for each number that is forced into it. A model that cannot
+# copy pays more, and writes junk around it.
+_NUMBER_COST = 4.0
+_FULL_STOP = re.compile(r"\s*[.。]$")
+
+
+class Repairer:
+    """A search that is not `adjustable` has a fixed width, and takes no phrases."""
+
+    def __init__(
+        self, tokenizers: Tokenizers, drafter: Drafter, language: str, adjustable: bool
+    ) -> None:
+        self._tokenizers, self._drafter, self._language = tokenizers, drafter, language
+        self._adjustable, self._truecaser = adjustable, Truecaser(tokenizers.target)
+
+    def repaired(
+        self,
+        sentence: Sentence,
+        first: Draft,
+        others: Iterable[Draft],
+        search: Searcher,
+        whole: bool,
+    ) -> Searching[Draft]:
+        """The draft with the fewest faults. If it must stay `whole`, it is never cut into parts."""
+        best = self._best(sentence, first, others)
+        ways = [self._wider, self._constrained]
+        if not whole and LENGTH_LIMIT not in best.faults:  # Parts would get around the limit.
+            many_missing = len(self._drafter.missing_numbers(sentence, best)) > 2
+            ways.insert(0 if many_missing else 1, self._in_parts)
+        for way in ways:
+            if best.faults:
+                best = self._best(sentence, best, (yield from way(sentence, best, search)))
+        return best if best is first else best._replace(repaired=True)
+
+    def _best(self, sentence: Sentence, best: Draft, others: Iterable[Draft]) -> Draft:
+        least = self._severity(sentence, best)
+        for draft in others:
+            if (severity := self._severity(sentence, draft)) < least:
+                best, least = draft, severity
+            if not least:
+                break
+        return best
+
+    def _severity(self, sentence: Sentence, draft: Draft) -> float:
+        weights = {UNTRANSLATED: 10, WRONG_LANGUAGE: 10}
+        missing = len(self._drafter.missing_numbers(sentence, draft))
+        return max(missing - 1, 0) + sum(weights.get(fault, 1) for fault in draft.faults)
+
+    def _wider(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[Iterable[Draft]]:
+        return (yield from search(sentence, exact=True, wider=_WIDER * self._adjustable))
+
+    def _constrained(
+        self, sentence: Sentence, best: Draft, search: Searcher
+    ) -> Searching[Iterable[Draft]]:
+        """With the missing numbers as phrases that the translation must hold."""
+        target, spaced = self._tokenizers.target, not is_unspaced(self._language)
+        missing = dict.fromkeys(self._drafter.missing_numbers(sentence, best))
+        phrases = [target.encode_phrase(numeral, spaced) for numeral in missing]
+        if not (self._adjustable and 0 < sum(map(len, phrases)) <= MAX_PHRASES):
+            return []
+        if any(target.unknown_id in phrase for phrase in phrases):
+            return []
+        drafts = yield from search(sentence, phrases=phrases)
+        return (
+            each for each in drafts if each.log_prob >= best.log_prob - _NUMBER_COST * len(phrases)
+        )
+
+    def _in_parts(
+        self, sentence: Sentence, _: Draft, search: Searcher
+    ) -> Searching[Iterable[Draft]]:
+        """Cut between two clauses, each of which is checked and repaired in turn."""
+        if (cut := clause_cut(sentence.text, _SHORTEST_PART)) is None:
+            return []
+        texts, drafts = [sentence.text[:cut].rstrip(), sentence.text[cut:].lstrip()], []
+        for text, ids in zip(texts, self._tokenizers.source.encode(texts), strict=True):
+            own = tuple(word for word in sentence.stand_ins if word.wanted in text)
+            part = Sentence(text, text, ids, own)
+            found = yield from search(part)
+            if not (draft := next(found, None)):
+                return []
+            if draft.faults:
+                draft = yield from self.repaired(part, draft, found, search, whole=False)
+            drafts.append(draft)
+        left, right = drafts
+        kept = tuple({LOOP_STOPPED, LENGTH_LIMIT}.intersection(left.faults + right.faults))
+        text = self._joined(texts, left.text, right.text)
+        joined = Draft(
+            text, left.log_prob + right.log_prob, left.tokens + right.tokens, tuple(sorted(kept))
+        )
+        return [self._drafter.checked(sentence, joined)]
+
+    def _joined(self, sources: list[str], left: str, right: str) -> str:
+        """A model tends to make a sentence of each part."""
+        separator = sentence_separator(self._language)
+        if (sign := sources[0][-1]) in ",;:" and separator:
+            left = _FULL_STOP.sub("", left)
+            left += "" if left.endswith((",", ";", ":")) else sign
+        if sources[1][0].islower() and (first := re.match(r"[^\W\d_]+\b", right)):
+            right = self._truecaser.usual(first[0])[0] + right[1:]
+        return left + separator + right

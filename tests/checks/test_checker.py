@@ -1,0 +1,97 @@
+import pytest
+
+from nmtkit.checks.checker import Checker
+from nmtkit.text.lines import read_lines
+
+
+def faults(pair, source, translation):
+    return Checker(*pair.split("-"), writes=["de", "fr", "ro"]).faults(source, translation)
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "translation"),
+    [
+        ("en-de", "1,250.50 in 2019", "2019: 1 250,50"),
+        ("en-de", "560,000 or 347.65", "560.000 oder 347,65"),
+        ("en-de", "560,000 or 347.65", "560,000 oder 347.65"),
+        ("en-de", "3 men at 5:30 pm", "drei Männer um 17.30 Uhr"),
+        ("en-de", "30 days in the 1990s", "dreißig Tage in den neunziger Jahren"),
+        ("en-de", "£2.5m and $3bn", "2,5 Millionen Pfund und 3 Mrd. US-Dollar"),
+        ("en-de", "5 to 10 million", "5 Millionen bis 10.000.000"),
+        ("en-de", "6 feet at 80°F", "1,80 Meter bei 27 °C"),
+        ("en-fr", "$90 million, or 8 percent", "90 M$, soit 8 p. 100"),
+        ("en-fr", "the 20th century, 1,000 miles", "le XXe siècle, 1 000 milles"),
+        ("en-ja", "120 million yen in 2019", "２０１９年に1億2000万円"),
+        ("en-hi", "100,000 people", "१,००,००० लोग"),
+        ("en-zh", "The committee will meet again on Thursday morning.", "委员会周四上午再次开会。"),
+        ("hi-en", "समिति गुरुवार की सुबह फिर से बैठक करेगी।", "The committee meets again on Thursday."),
+        ("th-en", "คณะกรรมการจะประชุมอีกครั้งในเช้าวันพฤหัสบดี", "The committee meets again on Thursday."),
+        (
+            "en-de",
+            "The New York Times and Bank of America",
+            "Die New York Times und Bank of America",
+        ),
+        ("en-en", "this are the sentence to correct", "this is the sentence to correct"),
+        ("src-tgt", "2 million, 3 dogs", "2 xx, yy zz"),
+    ],
+)
+def test_right_translations_pass(pair, source, translation):
+    assert Checker(*pair.split("-")).faults(source, translation) == []
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "wrong", "right"),
+    [
+        ("en-de", "560,000 people", "58.000 Menschen", "560.000 Menschen"),
+        ("en-de", "1,686 seats in 2019", "2019 686 Sitze", "2019 1.686 Sitze"),
+        ("en-fr", "at 347.65 points", "à 34765 points", "à 347,65 points"),
+        ("en-fr", "1,234,567 votes", "1 234 voix", "1 234 567 voix"),
+        ("en-de", "2.5 billion stars", "2,5 Billionen Sterne", "2,5 Milliarden Sterne"),
+        ("en-de", "It costs £75.", "Es kostet €75.", "Es kostet £75."),
+        ("en-de", "It costs £75.", "Es kostet 75 Euro.", "Es kostet 75 Pfund."),
+        ("en-fr", "£5 million", "5 millions d'euros", "5 millions de livres"),
+        ("en-de", "He is 6 feet tall.", "Er ist 6 Meter groß.", "Er ist 6 Fuß groß."),
+        ("en-de", "after 30 miles", "nach 30 Kilometern", "nach 30 Meilen"),
+        ("en-de", "50 pounds of flour", "50 Kilo Mehl", "50 Pfund Mehl"),
+    ],
+)
+def test_a_changed_number_or_unit_is_found_and_put_right(pair, source, wrong, right):
+    assert faults(pair, source, wrong) in (["numbers changed"], ["unit changed"])
+    [(start, end, new)] = Checker(*pair.split("-")).compare_numbers(source, wrong).edits()
+    assert wrong[:start] + new + wrong[end:] == right
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "fault"),
+    [
+        ("45 dogs", "Hunde", "numbers changed"),
+        ("twelve men in 2012", "12 Männer", "numbers changed"),
+        ("rooms 19 and 20", "Zimmer 19, 19 und 20", "numbers changed"),
+        ("60 mph for 100 miles", "60 mph für 100", "unit changed"),
+        ("The committee will meet again on Thursday morning.", "Der Ausschuss.", "likely omission"),
+        ("Open the door.", "Open the door.", "untranslated"),
+        ("Open the door.", "Vous pouvez ouvrir la porte.", "wrong language"),
+        ("It is red.", "Es ist und und und rot.", "loop"),
+        ("Then we saw it.", "So dann sahen wir das Haus, dann sahen wir das Haus, ja.", "loop"),
+    ],
+)
+def test_faults_that_no_edit_can_mend(source, translation, fault):
+    assert faults("en-de", source, translation) == [fault]
+    comparison = Checker("en", "de").compare_numbers(source, translation)
+    assert not comparison or not list(comparison.edits())
+
+
+@pytest.mark.parametrize(
+    ("source", "reference", "language"),
+    [
+        ("wmt22/source.en", "wmt22/ref-A.de", "de"),
+        ("news/newstest2014-enfr.en", "news/newstest2014-enfr.fr", "fr"),
+        ("tanaka/test.en", "tanaka/test.ja", "ja"),
+    ],
+)
+def test_hardly_any_human_translation_is_flagged(real_data, source, reference, language):
+    sources, references = (list(read_lines(real_data / name)) for name in (source, reference))
+    if language == "ja":
+        references = [line.replace(" ", "") for line in references]
+    flagged = list(filter(None, map(Checker("en", language).faults, sources, references)))
+    assert len(flagged) < 0.01 * len(sources)
