@@ -70,7 +70,7 @@ _FURTHER_NAMES = {
         **{"yen": "JPY", "yuan": "CNY", "square foot": "square-foot"},
     },
     "de": {"Stundenkilometer": "kilometer-per-hour", "Kilo": "kilogram", "jährig": "year"},
-    "fr": {"verges": "yard", "pourcent": "percent", "p. 100": "percent"},
+    "fr": {"milles": "mile", "verges": "yard", "pourcent": "percent", "p. 100": "percent"},
     "ja": {"割": "percent", "歳": "year"},
 }
 _FURTHER_SCALES = {"bn": 10**9, "mn": 10**6, "tn": 10**12, "千": 10**3, "百万": 10**6}

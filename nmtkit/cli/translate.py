@@ -97,9 +97,9 @@ def translate(
     translator = Translator(
         checkpoints, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
+    images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if folder:
         refuse_other_data(folder.path, corpus.languages, translator.router)
-    images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if translator.illustrator:
         from nmtkit.pictures.reading import refuse_pictures
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import pairwise, starmap
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ def label_of(code: str) -> str | None:
 def log_likelihoods(text: str) -> dict[str, float]:
     """By label, the likeliest first."""
     return dict(_identifier().rank(f" {text[:_LONGEST]} "))
+
+
+def typicality(word: str, code: str) -> float:
+    """The nats by which the word is likelier in that language than in most."""
+    scores = log_likelihoods(word)
+    return scores[label] - median(scores.values()) if (label := label_of(code)) else 0
 
 
 def language_in(lines: Sequence[str]) -> str:

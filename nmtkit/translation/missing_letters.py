@@ -6,6 +6,7 @@ from functools import cached_property
 
 from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.text.alphabet import without_accents
+from nmtkit.text.language_id import typicality
 from nmtkit.text.locales import letters_of
 from nmtkit.text.tokenizer import Tokenizer
 from nmtkit.translation.hiding import Sentence
@@ -21,10 +22,12 @@ class LetterFiller:
     """Tries each letter of the language that the vocabulary lacks, in a spelling that it has.
 
     The model may be unable to write "Österreich", but it prefers "österreich" to "ästerreich".
+    That is a weak guide, so the vocabulary's pieces and the language's n-grams have a say too.
     """
 
     def __init__(self, teacher: Teacher, language: str) -> None:
         self._teacher, self._target = teacher, teacher.tokenizers.target
+        self._language = language
         self.letters: dict[str, str] = {}  # Each with its spelling.
         for small in sorted(letters_of(language)) if may_lack_letters(self._target) else ():
             spelling = next(filter(self._can_write, [small, without_accents(small)]), None)
@@ -73,6 +76,7 @@ class LetterFiller:
         }
         for number, each in enumerate(fitting):
             scores[number] += _PIECE_WEIGHT * self._letters_in_a_piece(self.letters[each], tail)
+            scores[number] += typicality(head + each + tail, self._language)
         return fitting[max(scores, key=scores.__getitem__)]
 
     def _letters_in_a_piece(self, spelling: str, tail: str) -> int:
