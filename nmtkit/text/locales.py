@@ -9,6 +9,15 @@ from nmtkit.text.languages import ANY_LANGUAGE, language_of
 if TYPE_CHECKING:
     from babel import Locale
 
+# Too rare in the sample to be told from foreign ones.
+_RARE_LETTERS = {
+    "de": "äöüß",
+    "fr": "àâçèêëîïôùûœ",
+    "es": "áéíñóúü",
+    "it": "àèéìòù",
+    "pt": "àáâãçéêíóôõú",
+}
+
 
 @cache
 def locale_of(code: str) -> "Locale | None":
@@ -26,22 +35,17 @@ def locale_of(code: str) -> "Locale | None":
     return None
 
 
+def names_in(code: str) -> str:
+    """What the language calls places, languages and money: a sample of its spelling."""
+    locale = locale_of(code)
+    tables = (locale.territories, locale.languages, locale.currencies) if locale else ()
+    return " ".join(name for table in tables for name in table.values())
+
+
 @cache
 def letters_of(code: str) -> frozenset[str]:
-    """The language's small letters, as far as its names for places, languages and money show."""
-    if not (locale := locale_of(code)):
-        return frozenset()
-    tables = locale.territories, locale.languages, locale.currencies
-    counts = Counter("".join(name for table in tables for name in table.values()).lower())
+    """The language's small letters."""
+    counts = Counter(names_in(code).lower())
     # Foreign names bring in a letter or two, as São Tomé does.
     common = {letter for letter, count in counts.items() if count >= 12 and letter.isalpha()}
-    return frozenset(common.union(_RARE_LETTERS.get(locale.language, "")))
-
-
-_RARE_LETTERS = {
-    "de": "äöüß",
-    "fr": "àâçèêëîïôùûœ",
-    "es": "áéíñóúü",
-    "it": "àèéìòù",
-    "pt": "àáâãçéêíóôõú",
-}
+    return frozenset(common.union(_RARE_LETTERS.get(language_of(code), "")))

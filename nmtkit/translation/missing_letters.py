@@ -7,7 +7,7 @@ from functools import cached_property
 from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.text.alphabet import without_accents
 from nmtkit.text.language_id import typicality
-from nmtkit.text.locales import letters_of
+from nmtkit.text.locales import letters_of, names_in
 from nmtkit.text.tokenizer import Tokenizer
 from nmtkit.translation.hiding import Sentence
 
@@ -75,17 +75,19 @@ class LetterFiller:
             each.number: each.log_probs[:-1].sum() for each in passes if each.log_probs is not None
         }
         for number, each in enumerate(fitting):
-            scores[number] += _PIECE_WEIGHT * self._letters_in_a_piece(self.letters[each], tail)
-            scores[number] += typicality(head + each + tail, self._language)
+            if head.islower() or head.istitle():  # A small letter, as in "Noël", is in no piece.
+                scores[number] += typicality(head + each + tail, self._language)
+            else:
+                scores[number] += _PIECE_WEIGHT * self._letters_borne_out(each, tail)
         return fitting[max(scores, key=scores.__getitem__)]
 
-    def _letters_in_a_piece(self, spelling: str, tail: str) -> int:
-        """How much of `tail` follows the letter somewhere in the vocabulary."""
-        return sum(spelling + tail[:n].lower() in self._pieces for n in range(1, len(tail) + 1))
+    def _letters_borne_out(self, letter: str, tail: str) -> int:
+        """How much of `tail` follows the letter somewhere in the text that we have."""
+        return sum((letter + tail[:n]).lower() in self._text for n in range(1, len(tail) + 1))
 
     @cached_property
-    def _pieces(self) -> str:
-        return " ".join(self._target.pieces()).lower()
+    def _text(self) -> str:
+        return " ".join([*self._target.pieces(), names_in(self._language)]).lower()
 
     def _can_write(self, text: str) -> bool:
         return self._target.unknown_id not in self._target.encode_prepared(text)
