@@ -16,6 +16,7 @@ from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model
 from nmtkit.models.storage import WeightType, read_weights, write_weights
 from nmtkit.models.weights import Weights
+from nmtkit.sha256sums import CHECKSUM_FILE, is_intact
 from nmtkit.text.languages import Direction, choose_direction, tagged_direction
 from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 
@@ -147,13 +148,17 @@ class Checkpoint:
 
 
 def _verify(folder: Path, description: dict[str, Any]) -> None:
-    """Checkpoints of nmtkit 0.3.0 and earlier have no checksums."""
+    """Those of nmtkit 0.3.0 and earlier have only a run's SHA-256, which is slower to check."""
     if checksums := dict(description.pop("crc32", {})):
         if checksums.pop(CONFIG_FILE, None) != _own_checksum(description, checksums):
             edited = "If you edited it, delete its key crc32."
             raise damaged(folder / CONFIG_FILE, f"{_REMEDY} {edited}")
         for name, expected in checksums.items():
             verify(folder / name, expected, _REMEDY)
+    # The settings may have been edited, and the tokenizers have fingerprints.
+    elif (folder / CHECKSUM_FILE).exists() and not is_intact(folder / WEIGHTS_FILE):
+        changed = f"If you changed it, delete {CHECKSUM_FILE} beside it."
+        raise damaged(folder / WEIGHTS_FILE, f"Copy the model again. {changed}")
 
 
 def _own_checksum(description: dict[str, Any], checksums: dict[str, int]) -> int:

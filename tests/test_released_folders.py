@@ -2,7 +2,9 @@
 
 Each archive has a data folder of the demo corpus and a run on it. That of 0.1.0 was interrupted at
 update 100 of 200, and comes with a cache that holds a small random T5. That of 0.2.0 is a recurrent
-model of two weighted corpora, finished at update 50, and comes with its int8 export.
+model of two weighted corpora, finished at update 50, and comes with its int8 export. That of 0.3.0
+was interrupted at update 100 of 200, and comes with exports of a multilingual model and of one that
+reads context.
 """
 
 import json
@@ -13,12 +15,21 @@ import pytest
 
 from nmtkit import Translator
 from nmtkit.errors import DownloadError
+from nmtkit.importers.locate import load_model
 
+SEARCH = {"raw": True, "precision": "fp32", "threads": 1, "max_len_a": 0, "max_len_b": 12}
 TRANSLATIONS = {
     ("0.1.0", "run"): {"Die Frnnnnn": -23.7822, "Die": -23.189, "Dllllllllll": -20.6484},
     ("0.1.0", "someone/t5"): {"IIIIIIIIIIII": -66.1752, ">pWWWWWWWWWW": -65.2627},
     ("0.2.0", "run"): {"Mane Frane": -20.8767, "Diese Frane": -20.5226, "Diese Frauen": -20.2776},
     ("0.2.0", "int8"): {"Mane Frane": -20.8676, "Diese Frane": -20.5294, "Diese Frauen.": -17.1035},
+    ("0.3.0", "run"): {"Meine Mäder M": -24.4627, "Meine Mäden.": -16.5825},
+    ("0.3.0", "multilingual"): {"Dieser Fre gen": -24.0423},
+    ("0.3.0", "context"): {
+        "Meine Mäder di": -26.5348,
+        "Frane Mäder": -24.4555,
+        "eine eine Mäd": -21.2229,
+    },
 }
 
 
@@ -38,8 +49,7 @@ def unpacked(release, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("release", "model"), TRANSLATIONS)
 def test_a_model_translates_the_same(release, model):
     lines = Path("data-bin/test.en-de.source.txt").read_text().splitlines()[:3]
-    search = {"precision": "fp32", "threads": 1, "max_len_a": 0, "max_len_b": 12}
-    translations = Translator(model, target_lang="de", raw=True, **search).stream(lines)
+    translations = Translator(model, target_lang="de", **SEARCH).stream(lines)
     found = {best.text: best.log_prob for best, *_ in translations}
     assert found == pytest.approx(TRANSLATIONS[release, model], abs=1e-3)
 
@@ -49,6 +59,7 @@ def test_a_model_translates_the_same(release, model):
     [
         ("0.1.0", 200, "Resuming from update 100", [2.637, 2.5763, 2.5188], 2.1013),
         ("0.2.0", 100, "going on from update 21", [1.8978, 2.004, 2.0531], 1.6085),
+        ("0.3.0", 200, "Resuming from update 100", [2.328, 2.3359, 2.2361], 1.9511),
     ],
 )
 def test_a_run_goes_on_with_the_same_batches_and_optimizer_state(
@@ -62,10 +73,31 @@ def test_a_run_goes_on_with_the_same_batches_and_optimizer_state(
     assert metrics[-1]["valid_loss"] == pytest.approx(last, abs=0.02)
 
 
-@pytest.mark.parametrize(("release", "training"), [("0.1.0", [150]), ("0.2.0", [100, 50])])
+@pytest.mark.parametrize(
+    ("release", "training"), [("0.1.0", [150]), ("0.2.0", [100, 50]), ("0.3.0", [150])]
+)
 def test_they_are_described_whole(nmtkit, training):
     data, run = (json.loads(nmtkit("info", name, "--json").stdout) for name in ("data-bin", "run"))
     splits = [corpus["splits"] for corpus in data["corpora"]]
     assert [own["train"]["pairs"] for own in splits] == training
     assert (splits[0]["valid"]["pairs"], splits[0]["test"]["pairs"]) == (6, 6)
     assert run["training"]["data_fingerprint"] == data["fingerprint"]
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_a_multilingual_model_keeps_its_other_direction():
+    line = Path("data-bin/test.en-de.target.txt").read_text().splitlines()[0]
+    [[best]] = Translator("multilingual", target_lang="en", **SEARCH).stream([line])
+    assert (best.text, best.log_prob) == ("The woooanen", pytest.approx(-24.2915, abs=1e-3))
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
+def test_a_flipped_bit_in_a_run_is_noticed_and_an_edited_setting_is_allowed(nmtkit):
+    config, weights = Path("run/best/config.json"), Path("run/best/model.safetensors")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_source_length": 99}))
+    assert load_model("run").max_source_length == 99
+    flipped = bytearray(weights.read_bytes())
+    flipped[-4] ^= 1
+    weights.write_bytes(flipped)
+    refusal = nmtkit("translate", "-m", "run", stdin="Hello\n", fails=True).stderr
+    assert "model.safetensors is damaged" in refusal
