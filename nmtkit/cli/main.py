@@ -90,6 +90,15 @@ class NoticeHandler(logging.Handler):
         print(_harmless(record.getMessage()), file=sys.stderr, flush=True)
 
 
+def _terminate(number: int, _: object) -> None:
+    """Unwinding removes half-written files and waits for threads, so a repeat must not cut it.
+
+    Slurm and torchrun each pass the signal on.
+    """
+    signal.signal(number, lambda *_: None)
+    sys.exit(128 + number)
+
+
 @click.group(cls=Toolkit, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION)
 def main() -> None:
@@ -98,5 +107,4 @@ def main() -> None:
     notices.handlers = [NoticeHandler()]
     notices.setLevel(logging.INFO)
     notices.propagate = False
-    # Unwinding removes half-written files, which the default action would leave.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _terminate)

@@ -1,6 +1,7 @@
 """`translate -i FILE -o FILE`: killed, changed, sharded and spread over ranks."""
 
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from nmtkit.files import locked
 from nmtkit.translation import formats
 from nmtkit.translation.blocks import in_blocks
 from nmtkit.translation.source import Source
+from nmtkit.translation.workers import Workers
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 
@@ -154,3 +156,16 @@ def test_two_ranks_finish_what_one_began(nmtkit, stop_after_two_blocks, job, tmp
 
 def test_long_lines_make_short_blocks():
     assert list(map(len, in_blocks(["a"] * 300 + ["a" * 60_000] * 5))) == [256, 46, 2, 1]
+
+
+def test_a_second_sigterm_does_not_cut_the_ending_short(nmtkit, untrained_model, monkeypatch):
+    close, closed = Workers.close, []
+
+    def terminated_again(workers):
+        signal.raise_signal(signal.SIGTERM)
+        closed.append(close(workers))
+
+    monkeypatch.setattr(formats.Formatter, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Workers, "close", terminated_again)
+    outcome = nmtkit("translate", "-m", untrained_model, "--raw", stdin="Hello\n", fails=True)
+    assert (outcome.status, len(closed)) == (128 + signal.SIGTERM, 1)
