@@ -1,29 +1,31 @@
 """sacreBLEU's metrics, set up to suit the language of the text."""
 
 import logging
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
 from nmtkit.config.scoring import ScoreConfig
 from nmtkit.errors import NmtkitError
+from nmtkit.text.languages import language_of
 
 notices = logging.getLogger(__name__)
 
+# No tokenizer of sacreBLEU's finds the words of these without a download.
+_SCRIPTS = {"th": "Thai", "lo": "Lao", "km": "Khmer", "my": "Myanmar", "bo": "Tibetan"}
 LANGUAGE_TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
-# No tokenizer of sacreBLEU's finds their words without a download.
-LANGUAGE_TOKENIZERS |= dict.fromkeys(["th", "lo", "km", "my"], "char")
-LANGUAGE_CODES = {"zho": "zh", "cmn": "zh", "jpn": "ja", "kor": "ko"}
-UNSPACED_LANGUAGES = {"zh": "Chinese", "ja": "Japanese"}
+LANGUAGE_TOKENIZERS |= dict.fromkeys(_SCRIPTS, "char")
+UNSPACED_LANGUAGES = {"zh": "Chinese", "ja": "Japanese"} | _SCRIPTS | {"my": "Burmese"}
 
 KANA = "\u3040-\u30ff"
 UNSPACED_LETTERS = f"{KANA}\u3400-\u9fff"
 # Longer than nearly any word, so such a run is text that nobody has put spaces into.
-UNSPACED_RUN = f"[{UNSPACED_LETTERS}]{{5,}}"
+_UNSPACED_RUNS = {"zh": f"[{UNSPACED_LETTERS}]{{5,}}"}
+_UNSPACED_RUNS |= {code: rf"\p{{{script}}}{{12,}}" for code, script in _SCRIPTS.items()}
 SAMPLED_LINES = 100
 
 
@@ -49,17 +51,14 @@ def build(spec: MetricSpec) -> Metric:
 def select(
     names: Sequence[str], config: ScoreConfig, references: Sequence[str]
 ) -> list[MetricSpec]:
-    language = None
-    if config.target_lang:
-        code = re.split("[-_]", config.target_lang.lower())[0]
-        language = LANGUAGE_CODES.get(code, code)
-    elif not config.tokenize and (language := unspaced_language(references)):
+    language = config.target_lang and language_of(config.target_lang)
+    if not (language or config.tokenize) and (language := unspaced_language(references)):
         name = UNSPACED_LANGUAGES[language]
         notices.info(f"The references look {name}, so they are scored as with -t {language}.")
     return [
         _bleu(config.tokenize, language)
         if name == "bleu"
-        else MetricSpec(name, split_characters=language in UNSPACED_LANGUAGES)
+        else MetricSpec(name, split_characters=language in ("zh", "ja"))
         for name in names
     ]
 
@@ -71,9 +70,12 @@ def sample_of(lines: Sequence[str]) -> Sequence[str]:
 def unspaced_language(lines: Sequence[str]) -> str | None:
     """Split at spaces, such text has a word or two a line, and its BLEU would mean nothing."""
     sample = "\n".join(sample_of(lines))
-    if sample.isascii() or 3 * sum(map(len, re.findall(UNSPACED_RUN, sample))) < len(sample):
+    if sample.isascii():
         return None
-    return "ja" if 10 * len(re.findall(f"[{KANA}]", sample)) > len(sample) else "zh"
+    for language, run in _UNSPACED_RUNS.items():
+        if 3 * sum(map(len, regex.findall(run, sample))) >= len(sample):
+            return "ja" if 10 * len(regex.findall(f"[{KANA}]", sample)) > len(sample) else language
+    return None
 
 
 @cache  # Validation asks again and again; the notice should come once.

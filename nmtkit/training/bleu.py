@@ -3,13 +3,18 @@
 from collections.abc import Iterable, Sequence
 from statistics import median_high
 
-import regex
 from sacrebleu.metrics import BLEU
 
 from nmtkit.config.scoring import ScoreConfig
 from nmtkit.metrics.corpus import add_up, composed, count
-from nmtkit.metrics.selection import build, sample_of, select
-from nmtkit.text.spans import UNSPACED
+from nmtkit.metrics.selection import (
+    LANGUAGE_TOKENIZERS,
+    build,
+    sample_of,
+    select,
+    unspaced_language,
+)
+from nmtkit.text.languages import language_of
 
 USUAL_ORDER = 4
 
@@ -19,9 +24,10 @@ class ValidationBleu:
 
     def __init__(self, references: Sequence[str], language: str, per_line: int = 1) -> None:
         sample = composed(sample_of([line for line in references if line.strip()]))
+        # A data folder may call a side anything, such as `tgt`.
+        if language_of(language) not in LANGUAGE_TOKENIZERS:
+            language = unspaced_language(sample) or language
         [self.spec] = select(["bleu"], ScoreConfig(target_lang=language), sample)
-        if self.spec.tokenizer == "13a" and _is_unspaced(" ".join(sample)):
-            self.spec = self.spec._replace(tokenizer="char")
         metric = build(self.spec)
         lengths = [len(metric._preprocess_segment(line).split()) for line in sample]
         # Targets of three words have no 4-grams, and even a perfect model would score zero.
@@ -38,7 +44,3 @@ class ValidationBleu:
         return BLEU.compute_bleu(
             matches, totals, length, reference_length, "exp", max_ngram_order=self.order
         ).score
-
-
-def _is_unspaced(text: str) -> bool:
-    return 2 * len(regex.findall(f"[{UNSPACED}]", text)) > len(regex.findall(r"\w", text))

@@ -141,6 +141,27 @@ def test_tokenizer_follows_the_language(scores, flags, tokenizer):
     assert ("look Chinese" in found["notices"]) == (flags == "")
 
 
+@pytest.mark.parametrize(
+    ("language", "name", "reference", "hypothesis"),
+    [
+        ("tha_Thai", "Thai", "วันนี้ฉันชอบกินข้าวผัดมาก", "วันนี้ฉันชอบกินข้าวต้มมาก"),
+        ("km", "Khmer", "ខ្ញុំចូលចិត្តញ៉ាំបាយឆាណាស់", "ខ្ញុំចូលចិត្តញ៉ាំបាយណាស់"),
+    ],
+)
+def test_scripts_without_spaces_are_scored_on_characters(
+    scores, language, name, reference, hypothesis
+):
+    told, found = (scores([hypothesis], [[reference]], *flags) for flags in (["-t", language], []))
+    expected = BLEU(tokenize="char").corpus_score([hypothesis], [[reference]]).score
+    assert told["bleu"] == found["bleu"] == expected > 50
+    assert f"look {name}" in found["notices"]
+
+
+def test_thai_that_is_split_into_words_is_scored_on_them(scores):
+    lines = ["วันนี้ ฉัน ชอบ กิน ข้าวผัด มาก"]
+    assert "tok:13a" in scores(lines, [lines])["signatures"]["bleu"]
+
+
 def test_ter_splits_chinese_into_characters(scores):
     references, hypotheses = CHINESE
     found = scores(hypotheses, [references], "-t", "zh", "--metrics", "ter")

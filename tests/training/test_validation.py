@@ -92,7 +92,7 @@ def test_the_signature_is_that_of_score(run, nmtkit, corpus):
         ("de", "der rote Hund", "der rote Fisch", "BLEU up to 3-grams nrefs:1"),
         ("th", "ฉันชอบกินข้าวผัดมาก", "ฉันชอบกินข้าวต้มมาก", "tok:char"),
         ("tgt", "ฉันชอบกินข้าวผัดมาก", "ฉันชอบกินข้าวต้มมาก", "tok:char"),
-        ("tgt", "我非常喜欢吃炒饭", "我非常喜欢吃米饭", "tok:char"),
+        ("tgt", "我非常喜欢吃炒饭", "我非常喜欢吃米饭", "tok:zh"),
     ],
 )
 def test_bleu_tells_right_from_nearly_right_from_wrong(language, reference, near, signature):
