@@ -11,7 +11,7 @@ from nmtkit.config.families import FAMILIES, ModelConfig
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.config.pictures import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError
-from nmtkit.files import checksum, copy_permissions, damaged, file_checksum, verify
+from nmtkit.files import copy_permissions, damaged, file_checksum, json_checksum, verify
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.families import Model, build_model
 from nmtkit.models.storage import WeightType, read_weights, write_weights
@@ -114,7 +114,7 @@ class Checkpoint:
         }
         write_weights(self.weights, folder / WEIGHTS_FILE, weights)
         checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
-        description["crc32"] = checksums | {CONFIG_FILE: _own_checksum(description, checksums)}
+        description["crc32"] = checksums | {CONFIG_FILE: json_checksum([description, checksums])}
         (folder / CONFIG_FILE).write_text(json.dumps(description, indent=2) + "\n")
         # safetensors makes its file private, whatever the umask.
         copy_permissions(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
@@ -150,7 +150,7 @@ class Checkpoint:
 def _verify(folder: Path, description: dict[str, Any]) -> None:
     """Those of nmtkit 0.3.0 and earlier have only a run's SHA-256, which is slower to check."""
     if checksums := dict(description.pop("crc32", {})):
-        if checksums.pop(CONFIG_FILE, None) != _own_checksum(description, checksums):
+        if checksums.pop(CONFIG_FILE, None) != json_checksum([description, checksums]):
             edited = "If you edited it, delete its key crc32."
             raise damaged(folder / CONFIG_FILE, f"{_REMEDY} {edited}")
         for name, expected in checksums.items():
@@ -159,8 +159,3 @@ def _verify(folder: Path, description: dict[str, Any]) -> None:
     elif (folder / CHECKSUM_FILE).exists() and not is_intact(folder / WEIGHTS_FILE):
         changed = f"If you changed it, delete {CHECKSUM_FILE} beside it."
         raise damaged(folder / WEIGHTS_FILE, f"Copy the model again. {changed}")
-
-
-def _own_checksum(description: dict[str, Any], checksums: dict[str, int]) -> int:
-    """Of the content, so that a change of line ends or of layout is no damage."""
-    return checksum(json.dumps([description, checksums], sort_keys=True).encode())

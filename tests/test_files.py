@@ -10,7 +10,8 @@ import pytest
 
 from nmtkit import files
 from nmtkit.errors import NmtkitError
-from nmtkit.files import checksum, locked, refuse_overwriting, staged, verify
+from nmtkit.files import checksum, locked, staged, verify
+from nmtkit.overwriting import refuse_overwriting
 
 KILLED_HOLDER = """
 import fcntl, os, pathlib, socket, sys

@@ -50,7 +50,7 @@ def align_viz(
     nmtkit align-viz -m en-de --reverse-model de-en -i a.en --target a.de --format pharaoh
     nmtkit align-viz -m captioner --source photos.txt -o attention.html
     """
-    from nmtkit.files import refuse_overwriting
+    from nmtkit.overwriting import refuse_overwriting
     from nmtkit.text.lines import input_name, is_standard_stream, open_output
 
     to_file = not is_standard_stream(output)

@@ -59,7 +59,7 @@ def export(
     if not (source or reference):
         raise click.UsageError("Raters need something to compare with. Give --source, -r or both.")
 
-    from nmtkit.files import refuse_overwriting
+    from nmtkit.overwriting import refuse_overwriting
     from nmtkit.reports.ratings.export import export_sheet
     from nmtkit.reports.scores.inputs import TestFiles
 
@@ -75,7 +75,7 @@ def export(
 @click.option("--json", "for_programs", is_flag=True, help="Print one JSON object.")
 def read(sheets: tuple[Path, ...], key: Path, output: Path | None, for_programs: bool) -> None:
     """Sum up filled SHEETS, one from each rater."""
-    from nmtkit.files import refuse_overwriting
+    from nmtkit.overwriting import refuse_overwriting
     from nmtkit.reports.ratings.key import Key
     from nmtkit.reports.ratings.sheets import read_sheets
     from nmtkit.reports.ratings.study import Study

@@ -111,7 +111,7 @@ def score(
     nmtkit score -r test.de old.de new.de --source test.en --html report.html
     nmtkit score -m checkpoints --source crawl.en < crawl.de
     """
-    from nmtkit.files import refuse_overwriting
+    from nmtkit.overwriting import refuse_overwriting
 
     translations = [hypotheses, *systems] if hypotheses or not systems else [*systems]
     refuse_overwriting(

@@ -69,8 +69,8 @@ def translate(
 
     options.collect_garbage_seldom()
     from nmtkit.data.manifest import DataFolder
-    from nmtkit.files import refuse_overwriting
     from nmtkit.importers.locate import load_model
+    from nmtkit.overwriting import refuse_overwriting
     from nmtkit.reports.progress import progress
     from nmtkit.text.dictionary import Dictionary
     from nmtkit.text.glossary import Glossary

@@ -11,7 +11,7 @@ from nmtkit.config.pictures import IMAGES
 from nmtkit.data.pictures import PictureStore
 from nmtkit.data.shards import REMEDY, Numbers, Shard
 from nmtkit.errors import NmtkitError
-from nmtkit.files import checksum, damaged, file_checksum, staged, verify
+from nmtkit.files import damaged, file_checksum, json_checksum, staged, verify
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
 
@@ -182,8 +182,7 @@ def _verify(folder: Path, manifest: dict[str, Any], splits: Collection[str] | No
 
 
 def _checksum_of(manifest: dict[str, Any]) -> int:
-    entries = {key: value for key, value in manifest.items() if key != "crc32"}
-    return checksum(json.dumps(entries, sort_keys=True).encode())
+    return json_checksum({key: value for key, value in manifest.items() if key != "crc32"})
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:

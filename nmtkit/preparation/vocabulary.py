@@ -15,7 +15,8 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from nmtkit.config.preparation import VocabularyConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.files import refuse_overwriting, staged
+from nmtkit.files import staged
+from nmtkit.overwriting import refuse_overwriting
 from nmtkit.preparation.sampling import Sample
 from nmtkit.preparation.workers import Progress
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks
