@@ -1,10 +1,10 @@
 """All the checks on a translation, for one pair of languages."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from nmtkit.checks.language import is_in_other_language, is_untranslated
-from nmtkit.checks.length import is_much_shorter
+from nmtkit.checks.length import is_much_shorter, is_of_usual_length
 from nmtkit.checks.loops import loops
 from nmtkit.checks.numbers import DIGIT, Comparison
 from nmtkit.text.language_id import label_of
@@ -43,6 +43,18 @@ class Checker:
             source, translation, target, self._others
         ):
             found.append(WRONG_LANGUAGE)
+        return found
+
+    def lingering(self, source: str, translation: str, faults: Collection[str]) -> list[str]:
+        """Of an earlier translation's `faults`, those that this one is not plainly rid of.
+
+        Among many hypotheses, some pass a check by a hair and are no better.
+        """
+        found = []
+        if OMISSION in faults and not is_of_usual_length(source, translation, self.languages):
+            found.append(OMISSION)
+        if UNTRANSLATED in faults and is_untranslated(source, translation, self.languages[1], True):
+            found.append(UNTRANSLATED)
         return found
 
     def compare_numbers(self, source: str, translation: str) -> Comparison | None:

@@ -9,28 +9,28 @@ _SIGNS = "!\"'(),.:;?[]«»“”„‘’¿¡…。、，！？"
 # In nats, by which a language must be likelier than the target.
 _COPIED_MARGIN = 8.0
 _OTHER_MARGIN = 15.0
-# Words without a capital, since names are rightly copied: in the whole, or in a part.
-_FEWEST_COPIED, _FEWEST_COPIED_IN_PART = 2, 5
+# Copied words without a capital, since names are rightly copied.
+_FEWEST_IN_ALL, _FEWEST_IN_A_STRETCH = 2, 5
+_MOST = 0.75
 
 
-def is_untranslated(source: str, translation: str, target: str) -> bool:
-    """Whether it repeats a stretch of the source that is not in the target language."""
+def is_untranslated(source: str, translation: str, target: str, strict: bool = False) -> bool:
+    """Whether most of it, or a stretch, is copied from the source and not in the target language."""
     # Most translations are settled by this, at a tenth of the cost.
     shared = set(source.lower().split()).intersection(translation.lower().split())
-    if len(shared) < 3 and source != translation:
+    if len(shared) < 3 and source != translation and not strict:
         return False
     given, words = {word.lower(): word for word in _words(source)}, _words(translation.lower())
-    for run in (
-        [given[w] for w in run] for copied, run in groupby(words, given.__contains__) if copied
-    ):
-        is_whole = len(run) >= 0.8 * len(words)
-        common = sum(map(_common_words, run))
-        if is_whole and common and not any(word[0].isupper() for word in run[1:]):
-            common += run[0].istitle()  # Its capital is the sentence's.
-        is_long = common >= (_FEWEST_COPIED if is_whole else _FEWEST_COPIED_IN_PART)
-        if is_long and _lead_over(target, " ".join(run)) > _COPIED_MARGIN:
-            return True
-    return False
+    copies = [given.get(word, "") for word in words]
+    runs = [list(run) for copied, run in groupby(copies, bool) if copied]
+    suspects = [run for run in runs if _common_words(run) >= _FEWEST_IN_A_STRETCH - 2 * strict]
+    if len(copied := list(filter(None, copies))) >= (0.5 if strict else _MOST) * len(words):
+        common = _common_words(copied)
+        if common and not any(word[0].isupper() for word in copied[1:]):
+            common += copied[0].istitle()  # Its capital is the sentence's.
+        suspects += [copied] if common >= _FEWEST_IN_ALL else []
+    margin = 0 if strict else _COPIED_MARGIN
+    return any(_lead_over(target, " ".join(each)) > margin for each in suspects)
 
 
 def is_in_other_language(
@@ -48,11 +48,14 @@ def _words(text: str) -> list[str]:
     return [word for token in text.split() if (word := token.strip(_SIGNS)) and word[0].isalpha()]
 
 
-def _common_words(word: str) -> int:
+def _common_words(words: list[str]) -> int:
     """A run of Chinese or Thai is many words, and a name or an identifier is none."""
-    if "\u0e00" <= word[0] < "\u1100" or word[0] >= "\u3040":
-        return len(word) // 3
-    return word == word.lower() and (word.isalpha() or not word.isascii())
+    return sum(
+        len(word) // 3
+        if "\u0e00" <= word[0] < "\u1100" or word[0] >= "\u3040"
+        else word == word.lower() and (word.isalpha() or not word.isascii())
+        for word in words
+    )
 
 
 def _lead_over(target: str, text: str, others: Collection[str] | None = None) -> float:

@@ -25,6 +25,10 @@ def is_much_shorter(source: str, translation: str, languages: tuple[str, str]) -
     return _size(translation, languages[1]) < _LEAST_SHARE * size - _ALLOWANCE * size**0.5 - 4
 
 
+def is_of_usual_length(source: str, translation: str, languages: tuple[str, str]) -> bool:
+    return _size(translation, languages[1]) >= _LEAST_SHARE * _size(source, languages[0])
+
+
 def _size(text: str, language: str) -> float:
     """In the letters that English would take."""
     size: float = len(text)

@@ -23,6 +23,11 @@ _TIME_OR_DATE = re.compile(r"[0-3]?\d\.[0-5]?\d")
 _ABBREVIATED_SCALE = re.compile(r"\s?(?:[kmb]|md)\b(?=(\s?[$€£])?)", re.IGNORECASE)
 _ABBREVIATED_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "md": 10**9}
 _LARGEST_SPELLED = 10**6
+_IDIOMS = {
+    "en": {2: "both|twice|double|couple", 12: "dozen", 24: "around the clock", 50: "half"},
+    "de": {2: "beide|doppel", 12: "dutzend", 24: "rund um die uhr", 50: "hälfte", 100: "hundert"},
+    "fr": {2: "double|second", 12: "douzaine", 50: "moitié", 1000: "millier"},
+}
 
 
 class Quantity(NamedTuple):
@@ -41,8 +46,8 @@ def quantities(text: str, language: str, words: Lexicon) -> Iterator[Quantity]:
     point, held = decimal_sign(language), None
     for numeral in _NUMERAL.finditer(text):
         start, end = numeral.span()
-        if held and start < held.unit_end:  # As in "5 p. 100".
-            continue
+        if (held and start < held.unit_end) or "24/7" in text[max(start - 3, 0) : end + 2]:
+            continue  # These, and the 100 of "5 p. 100", count nothing.
         values, parts = _read(numeral[0], point)
         scale, scale_end = words.scale_after(text, end)
         units, *unit_range = words.unit_beside(text, start, scale_end)
@@ -91,6 +96,7 @@ def spellings(value: Decimal, language: str) -> tuple[str, ...] | None:
     if value % 1 if value <= _LARGEST_SPELLED else True:
         return ()
     found = [locale.months["format"]["wide"].get(int(value), "")]
+    found += _IDIOMS.get(locale.language, {}).get(int(value), "").split("|")
     for purpose in FormatPurpose.CARDINAL, FormatPurpose.ORDINAL:
         try:
             found += engine.format_number(int(value), purpose).text_by_ruleset.values()

@@ -58,7 +58,7 @@ class Drafter(NamedTuple):
             faults.remove(LOOP)
         if not faults and text == draft.text:
             return draft
-        repaired = draft.repaired or text != draft.text
+        repaired = not faults and not draft.faults
         return draft._replace(text=text, faults=(*draft.faults, *faults), repaired=repaired)
 
     def missing_numbers(self, sentence: Sentence, draft: Draft) -> list[str]:

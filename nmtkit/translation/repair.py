@@ -48,29 +48,35 @@ class Repairer:
         whole: bool,
     ) -> Searching[Draft]:
         """The draft with the fewest faults. If it must stay `whole`, it is never cut into parts."""
-        best = self._best(sentence, first, others)
+        best = self._best(sentence, first, (self._severity(sentence, first), first), others)
         ways = [self._wider, self._constrained]
-        if not whole and LENGTH_LIMIT not in best.faults:  # Parts would get around the limit.
-            many_missing = len(self._drafter.missing_numbers(sentence, best)) > 2
+        if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
+            many_missing = len(self._drafter.missing_numbers(sentence, first)) > 2
             ways.insert(0 if many_missing else 1, self._in_parts)
         for way in ways:
-            if best.faults:
-                best = self._best(sentence, best, (yield from way(sentence, best, search)))
-        return best if best is first else best._replace(repaired=True)
+            if best[0]:
+                best = self._best(
+                    sentence, first, best, (yield from way(sentence, best[1], search))
+                )
+        return best[1]._replace(repaired=not best[0])
 
-    def _best(self, sentence: Sentence, best: Draft, others: Iterable[Draft]) -> Draft:
-        least = self._severity(sentence, best)
+    def _best(
+        self, sentence: Sentence, first: Draft, best: tuple[float, Draft], others: Iterable[Draft]
+    ) -> tuple[float, Draft]:
+        """With its severity. Of two that are equally bad, the earlier."""
         for draft in others:
-            if (severity := self._severity(sentence, draft)) < least:
-                best, least = draft, severity
-            if not least:
+            lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
+            lingering = [fault for fault in lingering if fault not in draft.faults]
+            severity = self._severity(sentence, draft) + sum(map(_weight, lingering)) / 2
+            if severity < best[0]:
+                best = severity, draft._replace(faults=(*draft.faults, *lingering))
+            if not best[0]:
                 break
         return best
 
     def _severity(self, sentence: Sentence, draft: Draft) -> float:
-        weights = {UNTRANSLATED: 10, WRONG_LANGUAGE: 10}
         missing = len(self._drafter.missing_numbers(sentence, draft))
-        return max(missing - 1, 0) + sum(weights.get(fault, 1) for fault in draft.faults)
+        return max(missing - 1, 0) + sum(map(_weight, draft.faults))
 
     def _wider(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[Iterable[Draft]]:
         return (yield from search(sentence, exact=True, wider=_WIDER * self._adjustable))
@@ -124,3 +130,8 @@ class Repairer:
         if sources[1][0].islower() and (first := re.match(r"[^\W\d_]+\b", right)):
             right = self._truecaser.usual(first[0])[0] + right[1:]
         return left + separator + right
+
+
+def _weight(fault: str) -> int:
+    """A copy of the source has all its numbers and its full length, and is still the worst."""
+    return 10 if fault in (UNTRANSLATED, WRONG_LANGUAGE) else 1

@@ -26,6 +26,7 @@ class Respelling(NamedTuple):
 
     shouted: tuple[Range, ...] = ()  # Of the line, in capitals.
     names: frozenset[str] = frozenset()  # Respelled words that are put right if they are copied.
+    titled: frozenset[str] = frozenset()  # Likewise, if a word beside them is copied too.
     capitalized: bool = False  # It began with a capital, which the model lacks.
     foreign: float = 0  # The share of its letters that is in a script which the model lacks.
 
@@ -56,11 +57,14 @@ class Respeller:
     def _sentence(self, prose: str, offset: int) -> tuple[str, Respelling]:
         truecaser, names = self.truecaser, set()
         read, shouted = truecaser.recase(prose) if truecaser.may_recase(prose) else (prose, ())
-        capitalized = False
+        capitalized, titled = False, set()
         if truecaser.lacks_capitals and read != prose:
             first, *later = _WORD.findall(prose)
             capitalized = first[0].isupper()
             names = {word for word in later if word != word.lower() and not shouted}
+        elif read != prose and not shouted:
+            titled = set(_WORD.findall(prose))
+            names = {word for word in titled if not truecaser.is_common(lower(word))}
         if lacking := self._alphabet.unreadable(read):
             first_word = next(_WORD.finditer(read), None)
             letters = list(read)
@@ -74,6 +78,7 @@ class Respeller:
         return read, Respelling(
             tuple((offset + start, offset + end) for start, end in shouted),
             frozenset(name for name in names if len(name) >= _SHORTEST_RESTORED),
+            frozenset(titled),
             capitalized,
             self._foreign_share(read) if lacking else 0,
         )

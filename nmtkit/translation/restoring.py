@@ -71,9 +71,14 @@ def without_stand_ins(sentence: Sentence, text: str) -> str:
 
 def _with_names(letters: list[str], text: str, respelling: Respelling) -> list[str]:
     """Each item takes the place of one character, so that offsets hold."""
-    names = {without_accents(lower(name)): name for name in sorted(respelling.names)}
-    for word in _WORD.finditer(text) if names else ():
-        name = names.get(without_accents(lower(word[0])))
+    names, titled = (
+        {without_accents(lower(name)): name for name in sorted(each)}
+        for each in (respelling.names, respelling.titled)
+    )
+    words = list(_WORD.finditer(text)) if names or titled else []
+    keys = ["", *(without_accents(lower(word[0])) for word in words), ""]
+    for before, key, after, word in zip(keys, keys[1:], keys[2:], words, strict=False):
+        name = names.get(key) or (titled.get(key) if before in titled or after in titled else None)
         if name and len(name) == len(word[0]):
             first = name[0].upper() if word[0][0].isupper() else name[0]
             letters[word.start() : word.end()] = first, *name[1:]

@@ -20,7 +20,9 @@ class Translation(NamedTuple):
     tokens: int = 0  # With end tokens.
     suspicions: tuple[str, ...] = ()
     links: tuple[tuple[int, int], ...] = ()  # Source and target words, from 0, if asked for.
-    repaired: int = 0  # Sentences whose first translation failed a check, and was bettered.
+    repaired: int = (
+        0  # Sentences whose first translation failed a check, and whose last passes all.
+    )
     passed_through: int = 0  # Sentences that were in the target language already.
 
     @property

@@ -31,6 +31,7 @@ def faults(pair, source, translation):
             "The New York Times and Bank of America",
             "Die New York Times und Bank of America",
         ),
+        ("en-de", "open 24/7 for the 2 teams", "rund um die Uhr für die beiden Teams geöffnet"),
         ("en-en", "this are the sentence to correct", "this is the sentence to correct"),
         ("src-tgt", "2 million, 3 dogs", "2 xx, yy zz"),
     ],
@@ -79,6 +80,30 @@ def test_faults_that_no_edit_can_mend(source, translation, fault):
     assert faults("en-de", source, translation) == [fault]
     comparison = Checker("en", "de").compare_numbers(source, translation)
     assert not comparison or not list(comparison.edits())
+
+
+@pytest.mark.parametrize(
+    ("source", "barely", "plainly", "fault"),
+    [
+        (
+            "Worst car experience ever.",
+            "Worst Auto Erlebnis ever.",
+            "Das schlimmste Erlebnis.",
+            "untranslated",
+        ),
+        (
+            "The committee will meet again on Thursday morning.",
+            "Der Ausschuss tagt wieder.",
+            "Der Ausschuss tagt am Donnerstagmorgen wieder.",
+            "likely omission",
+        ),
+    ],
+)
+def test_a_repair_must_do_more_than_pass(source, barely, plainly, fault):
+    checker = Checker("en", "de")
+    assert checker.faults(source, barely) == []
+    assert checker.lingering(source, barely, [fault]) == [fault]
+    assert checker.lingering(source, plainly, [fault]) == []
 
 
 @pytest.mark.parametrize(
