@@ -15,13 +15,16 @@ _MOST = 0.75
 
 
 def is_untranslated(source: str, translation: str, target: str, strict: bool = False) -> bool:
-    """Whether most of it, or a stretch, is copied from the source and not in the target language."""
+    """Whether most of it, or a stretch, is copied and not in the target language."""
+    if strict and _lead_over(target, translation) > _COPIED_MARGIN / 2:
+        return True
     # Most translations are settled by this, at a tenth of the cost.
     shared = set(source.lower().split()).intersection(translation.lower().split())
     if len(shared) < 3 and source != translation and not strict:
         return False
-    given, words = {word.lower(): word for word in _words(source)}, _words(translation.lower())
-    copies = [given.get(word, "") for word in words]
+    given, words = {word.lower(): word for word in _words(source)}, _words(translation)
+    # With a capital on either side, it may be a name.
+    copies = [min(given.get(word.lower(), ""), word) for word in words]
     runs = [list(run) for copied, run in groupby(copies, bool) if copied]
     suspects = [run for run in runs if _common_words(run) >= _FEWEST_IN_A_STRETCH - 2 * strict]
     if len(copied := list(filter(None, copies))) >= (0.5 if strict else _MOST) * len(words):

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import NamedTuple
 
 from nmtkit.checks.quantities import Quantity, decimal_sign, in_notation, quantities, spellings
@@ -12,6 +13,8 @@ from nmtkit.checks.units import currency_sign, lexicon, scale_name, unit_name
 from nmtkit.text.locales import locale_of
 
 DIGIT = re.compile(r"\d")
+GROUPED = re.compile(r"\d[,.]\d{3}(?!\d)")
+_MORNING = re.compile(r"(?::\d\d)?\s?a\.?m\b", re.I)
 _CLOCK = re.compile(r"\d\s?(?:[ap]\.?m\b|uhr|h\b|h\s?\d|heures|o['’]clock|時|点)|\d:\d\d", re.I)
 _DECADE = re.compile(r"['’]?s\b|er|年代")
 _ROMAN = {1: "I", 4: "IV", 5: "V", 9: "IX", 10: "X"}
@@ -21,6 +24,8 @@ _SMALLEST_UNSPELLED = 25
 _ROUNDING = 0.1
 # The share of digits that a wrong number must have in common with the one that it stands for.
 _LEAST_LIKENESS = 0.4
+_FEWEST_DIGITS = 3
+_BESIDE = 5  # Characters.
 _MOST_EDITED = 100  # Numbers in one sentence.
 
 Edit = tuple[int, int, str]  # Replace text[start:end].
@@ -66,6 +71,7 @@ class Comparison:
         if max(len(self._given), len(self._written)) > _MOST_EDITED:
             return
         yield from self._number_edits()
+        yield from set(self._notation_edits())
         for given, written in {w.start: (g, w) for g, w in self.changes.units}.values():
             if written.units and (edit := self._unit_edit(given, written)):
                 yield edit
@@ -106,71 +112,86 @@ class Comparison:
         return lenient or self._words.mentions("".join(rest), given.units)
 
     def _is_otherwise_there(self, given: Quantity) -> bool:
-        if given.parts and not given.units and all(map(self._has, given.parts)):
+        if given.parts and not given.units and all(self._has(part, given) for part in given.parts):
             return True
         if not given.values:
             return False
         value = given.values[0]
         if given.scale == 1 and 1000 < value < 3000 and _DECADE.match(self._source, given.end):
             value %= 100
-        if (given.scale == 1 and self._has(value)) or self._is_spelled(value, self._text, 1):
+        if self._has(value, given) if given.scale == 1 else self._is_spelled(value):
             return True
         return any(_is_conversion(given, written) for written in self._written[:_MOST_EDITED])
 
-    def _has(self, value: Decimal) -> bool:
+    def _has(self, value: Decimal, given: Quantity) -> bool:
         """Of a bare number, which may be an hour on the other clock, or a year's last digits."""
         if value < 100 and any(value + century in self._by_value for century in (1900, 2000)):
             return True
-        is_hour = self._has_times and value <= 24
-        if is_hour and (value % 12 == 0 or (value + 12) % 24 in self._by_value):
-            return True
+        if self._has_times and value <= 24:
+            is_noon = value % 12 == 0 and _CLOCK.match(self._source, given.end - 1)
+            is_morning = _MORNING.match(self._source, given.end)
+            if is_noon or (not is_morning and (value + 12) % 24 in self._by_value):
+                return True
         unscaled = any(each.scale == 1 for each in self._by_value.get(value, ()))
-        return (value <= 1 and not value % 1) or unscaled or self._is_spelled(value, self._text, 1)
+        return not value or unscaled or self._is_spelled(value)
 
-    def _is_spelled(self, value: Decimal, text: str, side: int) -> bool:
-        if (words := spellings(value, self._languages[side])) is None:
-            has_other = side == 0 or len(self._written) >= len(self._given)
-            return value < _SMALLEST_UNSPELLED and not value % 1 and not has_other
-        if words and 1 < value < 40 and re.search(rf"\b{_roman(int(value))}e?\b", text):
+    def _is_spelled(self, value: Decimal) -> bool:
+        """If the translation has no fewer figures than the source, one is likelier in its place."""
+        has_fewer = len(self._written) < len(self._given)
+        if value == 1 and has_fewer:
             return True
-        return bool(words) and any(re.search(_as_word(word), text.lower()) for word in words)
+        if (words := spellings(value, self._languages[1])) is None:
+            return has_fewer and value < _SMALLEST_UNSPELLED and not value % 1
+        if words and 1 < value < 40 and re.search(rf"\b{_roman(int(value))}e?\b", self._text):
+            return True
+        return _has_word(self._text, words, in_compounds=has_fewer)
 
     def _number_edits(self) -> Iterator[Edit]:
         used = {written for given in self._given for written in self._counterparts(given)}
-        wrong = [
-            each
-            for each in self._written
-            if each not in used
-            and not any(self._is_spelled(value, self._source, 0) for value in each.values[:1])
-        ]
+        wrong = [each for each in self._written if each not in used and not self._was_spelled(each)]
+        # Two side by side are a number that fell apart, or a time such as "17 h 30".
+        beside = [pair for pair in pairwise(wrong) if pair[1].start - pair[0].end <= _BESIDE]
+        wrong = [each for each in wrong if not any(each in pair for pair in beside)]
         pairs = [(self._likeness(g, w), g, w) for g in self.changes.numbers for w in wrong]
         done: set[tuple[int, int]] = set()
         for likeness, given, written in sorted(pairs, key=lambda pair: -pair[0]):
             ends = {(0, given.start), (1, written.start)}
             if likeness >= _LEAST_LIKENESS and done.isdisjoint(ends):
                 done |= ends
-                if edit := self._number_edit(given, written, wrong):
+                if edit := self._number_edit(given, written):
                     yield edit
 
+    def _was_spelled(self, written: Quantity) -> bool:
+        words = spellings(written.values[0], self._languages[0]) if written.values else None
+        return _has_word(self._source, words or (), in_compounds=True)
+
     def _likeness(self, given: Quantity, written: Quantity) -> float:
+        """Models garble long numbers. A short one that differs may be a right conversion."""
+        roots = [{unit.root for unit in each.units} for each in (given, written)]
+        if any(roots) and not set.intersection(*roots):
+            return 0
+        if given.scale != written.scale:
+            both_scaled = min(given.scale, written.scale) > 1
+            return both_scaled and not {*given.values}.isdisjoint(written.values)
         sides = self._source[given.start : given.end], self._text[written.start : written.end]
         own, other = (DIGIT.findall(side[:40]) for side in sides)
-        return SequenceMatcher(None, own, other).ratio()
+        return SequenceMatcher(None, own, other).ratio() if len(own) >= _FEWEST_DIGITS else 0
 
-    def _number_edit(
-        self, given: Quantity, written: Quantity, wrong: list[Quantity]
-    ) -> Edit | None:
-        if any(
-            0 < each.start - written.end <= 1 or 0 < written.start - each.end <= 1 for each in wrong
-        ):
-            return None  # The number fell apart, or it is a range or a time.
+    def _number_edit(self, given: Quantity, written: Quantity) -> Edit | None:
         numeral, locale = self.numeral(given), locale_of(self._languages[1])
         if given.scale == written.scale:
             return written.start, written.end, numeral
-        if given.scale == 1:
-            return written.start, written.scale_end, numeral
-        name = locale and given.values and scale_name(given.scale, float(given.values[0]), locale)
+        name = locale and scale_name(given.scale, float(given.values[0]), locale)
         return (written.start, written.scale_end, numeral + name) if name else None
+
+    def _notation_edits(self) -> Iterator[Edit]:
+        """A German reads the English "560,000" as 560."""
+        for given in self._given:
+            copied = self._source[given.start : given.end]
+            for written in self._counterparts(given) if GROUPED.search(copied) else ():
+                is_copy = self._text[written.start : written.end] == copied
+                if is_copy and written.values[0] != given.values[0]:
+                    yield written.start, written.end, self.numeral(given)
 
     def _unit_edit(self, given: Quantity, written: Quantity) -> Edit | None:
         dimensions = {unit.dimension for unit in written.units}
@@ -216,11 +237,16 @@ def _is_conversion(given: Quantity, written: Quantity) -> bool:
     return False
 
 
-def _as_word(spelling: str) -> str:
-    """A pattern that finds a number word, also at the start of a compound."""
-    stem = spelling.removesuffix("e") if len(spelling) > 4 else spelling  # As in "soixantaine".
-    pattern = r"[\s-]?".join(map(re.escape, re.split(r"[\s-]", stem)))
-    return pattern if spelling[0] >= "\u0e00" else rf"\b{pattern}"
+def _has_word(text: str, words: Iterable[str], in_compounds: bool) -> bool:
+    for word in words:
+        # As in "soixantaine".
+        stem = word.removesuffix("e") if in_compounds and len(word) > 4 else word
+        pattern = r"[\s-]?".join(map(re.escape, re.split(r"[\s-]", stem)))
+        if word[0] < "\u0e00":  # Later scripts have no spaces.
+            pattern = rf"\b{pattern}" if in_compounds else rf"\b{pattern}\w{{0,2}}\b"
+        if re.search(pattern, text.lower()):
+            return True
+    return False
 
 
 def _roman(value: int) -> str:

@@ -71,7 +71,7 @@ _FURTHER_NAMES = {
     },
     "de": {"Stundenkilometer": "kilometer-per-hour", "Kilo": "kilogram", "jährig": "year"},
     "fr": {"milles": "mile", "verges": "yard", "pourcent": "percent", "p. 100": "percent"},
-    "ja": {"割": "percent", "歳": "year"},
+    "ja": {"歳": "year"},
 }
 _FURTHER_SCALES = {"bn": 10**9, "mn": 10**6, "tn": 10**12, "千": 10**3, "百万": 10**6}
 _NOT_UNITS = {"in", "in.", "an", "a", "″", "′", "°", "#", '"', "'"}

@@ -83,6 +83,11 @@ class Teacher:
             for number, result in zip(batch, results, strict=True):
                 yield Forced(number, *result)
 
+    def log_probs(self, pairs: Sequence[TokenPair]) -> list[Floats]:
+        """Of each pair's target tokens and end token, in the order given."""
+        passes = sorted(self.force(pairs, scores=True), key=lambda forced: forced.number)
+        return [forced.log_probs for forced in passes if forced.log_probs is not None]
+
     def _batches(self, pairs: Sequence[TokenPair]) -> Iterator[list[int]]:
         lengths = [pair.length(len(self.prompt)) for pair in pairs]
         batch: list[int] = []

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nmtkit.text.languages import language_of
@@ -20,6 +20,12 @@ _SMALL_LETTER_BONUS = 1.0
 _RARE = 16.0
 # By how much lower case must win for a word in capitals to be shouted, and no acronym.
 _SHOUTED = 4.0
+_CLOSE = 2.2
+# Alone among ordinary words, these are the names of keys, commands and values.
+_KEYWORDS = """
+ALT AND CREATE DEBUG DEFAULT DELETE END ENTER ERROR ESCAPE FALSE FROM GET HEAD HOME INFO INSERT JOIN
+LIKE NONE NULL OPTIONS PATCH PATH POST PUT RETURN SELECT SET SHIFT SPACE TAB TRUE UPDATE USER WHERE
+"""
 
 
 class Recased(NamedTuple):
@@ -61,10 +67,11 @@ class Truecaser:
         if not chosen and self._is_title(words):
             chosen = [word for word in words if word[0][0].isupper() and _is_plain(word[0])]
         letters = list(sentence)
-        for word in chosen:
+        for word, spelling in zip(
+            chosen, self._spellings([each[0] for each in chosen]), strict=True
+        ):
             is_initial = len(word[0]) == 1 and sentence[word.end() : word.end() + 1] == "."
-            spelling = word[0] if is_initial else self.usual(word[0])
-            letters[word.start() : word.end()] = spelling
+            letters[word.start() : word.end()] = word[0] if is_initial else spelling
         if chosen:
             letters[words[0].start()] = sentence[words[0].start()]
         text = "".join(letters)
@@ -79,6 +86,27 @@ class Truecaser:
         fitting = (each for each in costs if len(each) == len(word))
         return min(fitting, key=lambda each: self._cost(each) + costs[each])
 
+    def _spellings(self, words: list[str]) -> Iterator[str]:
+        """A close call is settled by the neighbours, as in "New York Times" and "the US"."""
+        # The first word's capital proves nothing.
+        names = [False, False, *map(self._is_name, words[1:]), False]
+        for at, (before, word) in enumerate(pairwise(["", *words])):
+            small = lower(word)
+            is_close = self._cost(word) < self._cost(small) + _CLOSE
+            if word.isupper() and len(word) == 2 and before in ("", "THE") and is_close:
+                yield word
+            elif self._leaning(word) < _CLOSE and (names[at] or names[at + 2]):
+                yield word[0] + small[1:] if self.usual(word) == small else self.usual(word)
+            else:
+                yield self.usual(word)
+
+    def _leaning(self, word: str) -> float:
+        """The nats by which lower case is likelier than a first capital."""
+        return self._cost(word[:1] + lower(word[1:])) - self._cost(lower(word))
+
+    def _is_name(self, word: str) -> bool:
+        return len(word) > 2 and self._leaning(word) < -_CLOSE
+
     def is_common(self, word: str) -> bool:
         return self._cost(word) < _RARE
 
@@ -91,7 +119,10 @@ class Truecaser:
         for in_capitals, group in groupby(words, lambda word: word[0].isupper()):
             run = list(group)
             before = run[0].string[run[0].start() - 1 : run[0].start()]
-            if len(run) == 1 and before == "(":  # It abbreviates what was just said.
+            is_label = run[0].string.startswith(":", run[0].end())
+            is_keyword = run[0][0] in _KEYWORDS.split() and not is_label and len(words) > 1
+            # In brackets, it abbreviates what was just said.
+            if len(run) == 1 and (is_keyword or before == "("):
                 continue
             if in_capitals and any(self._is_no_acronym(word[0], len(run)) for word in run):
                 yield run
@@ -112,8 +143,11 @@ class Truecaser:
         small = [word for word in later if word[0].islower()]
         if 2 * len(small) > len(later) or any(len(word) > _LONGEST_MINOR_WORD for word in small):
             return False
-        capitalized = (word for word in later if word[0].isupper() and _is_plain(word))
-        needless = sum(self._cost(lower(word)) + 1 < self._cost(word) for word in capitalized)
+        capitalized = [word for word in later if word[0].isupper() and _is_plain(word)]
+        needless = sum(
+            self._leaning(word) > 1 and spelling.islower()
+            for word, spelling in zip(capitalized, self._spellings(capitalized), strict=True)
+        )
         return needless >= 2 + bool(small)
 
 

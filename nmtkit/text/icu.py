@@ -17,8 +17,8 @@ _TAIL = re.compile(r"\s*\}")
 _TEXT = re.compile(r"[^{}]+")
 _ARGUMENT = re.compile(r"\{[^{}]*\}")
 _TOKEN = re.compile(r"\{[^{}]*\}|<[^<>]*>|\s+|[^\s{}#<.,!?]+|\S")
-# An apostrophe before a brace would begin a quotation.
-_QUOTING = re.compile(r"(?<!')'(?=[{}#])")
+# An apostrophe before a brace begins a quotation. One around a plain argument is left alone.
+_QUOTING = re.compile(r"(?<!')'(?=[{}#])(?!\{\w+\}')")
 _LONGEST, _LONGEST_MOVED, _DEEPEST = 10_000, 500, 8
 
 

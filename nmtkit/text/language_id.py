@@ -1,5 +1,6 @@
 """Which language a text is in, by py3langid's naive Bayes model of byte n-grams."""
 
+import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from nmtkit.text.languages import ANY_LANGUAGE, language_of
 _LABELS = {"nb": "no", "fil": "tl", "gn": "gug", "ki": "kik", "kok": "gom", "ff": "fuv"}
 _LONGEST = 2000  # Characters that are read of a text.
 _ARRAYS = "weights", "priors", "labels", "moves", "rows", "features"
+_QUOTATION = re.compile(r'["“„«][^"“”„«»]*["“”»]')
 _LOADING = threading.Lock()
 
 # In nats. Chosen on the interface strings of 60 languages, so that hardly one in 5,000 real source
@@ -27,6 +29,7 @@ _PLAINLY = 12.0
 _PLAINLY_PER_BYTE = 0.2
 _CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
 _WITHOUT_NAMES = 0.3  # The share that words without a capital must give.
+_SLIGHTLY = 0.1
 _TELLING_PAIR = 9.0  # Of words, for the source.
 _SHORT_PAIR = 7  # Letters.
 
@@ -83,7 +86,12 @@ class TargetDetector:
         common = " ".join(word for word in words if word[0].isalpha() and not word[0].isupper())
         if self._lead(text) <= 1 or not (text.isupper() or self._lead(common) > _WITHOUT_NAMES):
             return False
-        return not any(starmap(self._is_source, pairs))
+        unquoted = _QUOTATION.sub(" ", text)
+        return not any(starmap(self._is_source, pairs)) and self.is_likelier(unquoted)
+
+    def is_likelier(self, text: str) -> bool:
+        """Than the source, if only slightly. Text without a word is in any language."""
+        return not any(map(str.isalpha, text)) or (self._can_tell and self._lead(text) > _SLIGHTLY)
 
     def _points_to_source(self, first: str, second: str) -> bool:
         if not (self._sources and first[0].isalpha() and second[0].isalpha()) or second.istitle():

@@ -14,6 +14,7 @@ _MARKED = regex.compile(
 # As Chinese, Japanese and Korean menus have it.
 _APPENDED = regex.compile(r"\((?P<sign>&amp;|[&_])(?P<tail>[A-Z])\)")
 _LONGEST_LABEL = 80
+_MOST_WORDS = 4
 _ENDING = regex.compile(r"(?r)[\s.…:：]*\Z")
 
 
@@ -38,11 +39,12 @@ def without_mnemonic(label: str) -> tuple[str, Mnemonic | None]:
     within = (s for s in find_spans(label) if s.start < end and start < s.end)
     if any(span.start < found.start() or span.end > found.end() for span in within):
         return label, None
-    if sign == "_":
-        # Two of them are emphasis, and in a sentence `_name` is more likely code.
-        is_code = label.rstrip().endswith(".") and not label.rstrip().endswith("...")
-        if regex.search(r"_(?!\w)", label) or (is_code and not found["head"] and tail.islower()):
-            return label, None
+    # In a sentence, `_name` is more likely code, and `fish&chips` two words.
+    is_sentence = len(label.split()) > _MOST_WORDS or bool(regex.search(r"\w\.\s*\Z", label))
+    if is_sentence and (found["head"] or (sign == "_" and tail.islower())):
+        return label, None
+    if sign == "_" and regex.search(r"_(?!\w)", label):  # Two of them are emphasis.
+        return label, None
     if len(found["head"] or "") + len(tail) < 2:
         return label, None
     return label[:start] + label[end:], Mnemonic(sign, tail[0], start)

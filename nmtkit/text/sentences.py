@@ -33,7 +33,7 @@ _SHORTEST_THAI = 30
 _COUNTER = r"(?:\d{1,3}|[^\W\d_]|[ivx]{2,5}|[IVX]{2,5})"
 _LIST_MARKER = re.compile(
     rf"(?:(?:[-–—+*>]|>+|#{{1,6}}(?! of )|\[[ xX]\]|\({_COUNTER}\)|{_COUNTER}\)|\[\d{{1,3}}\]"
-    r"|\d{1,2}(?:\.\d{1,2})+(?:\.|(?=\s+[A-Z][a-z]))(?<![,.]\d\d)"
+    r"|\d{1,2}(?:\.\d{1,2})+(?:\.|(?<=\.\d\.\d))(?<![,.]\d\d)"
     rf"|(?P<dotted>{_COUNTER})\.)(?:\s+|\Z)|[•·◦‣▪■□●○☐☑☒✓✔✗✘→►▶]\s*)"
 )
 # Best first: between clauses, after a comma, between words.

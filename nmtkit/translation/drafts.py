@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nmtkit.checks.checker import LOOP, NUMBERS_CHANGED, UNIT_CHANGED, Checker
+from nmtkit.checks.numbers import GROUPED
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.tokenizer import Tokenizer
 from nmtkit.translation.hiding import Sentence
@@ -46,19 +47,18 @@ class Drafter(NamedTuple):
         """With its faults added, after any edits. The first `fixed` characters are not edited."""
         source, text = without_stand_ins(sentence, sentence.text), draft.text
         faults = self.checker.faults(source, without_stand_ins(sentence, text))
-        if self.edits and (NUMBERS_CHANGED in faults or UNIT_CHANGED in faults):
-            for _ in "number", "then its unit":
-                comparison = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
-                for start, end, new in sorted(
-                    comparison.edits() if comparison else (), reverse=True
-                ):
-                    text = text[:start] + new + text[end:] if start >= fixed else text
-            faults = self.checker.faults(source, without_stand_ins(sentence, text))
+        is_wrong = NUMBERS_CHANGED in faults or UNIT_CHANGED in faults
+        if self.edits and (is_wrong or GROUPED.search(text)):
+            comparison = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
+            for start, end, new in sorted(comparison.edits() if comparison else (), reverse=True):
+                text = text[:start] + new + text[end:] if start >= fixed else text
+            if text != draft.text:
+                faults = self.checker.faults(source, without_stand_ins(sentence, text))
         if LOOP in faults and LOOP_STOPPED in draft.faults:
             faults.remove(LOOP)
         if not faults and text == draft.text:
             return draft
-        repaired = not faults and not draft.faults
+        repaired = is_wrong and not faults and not draft.faults
         return draft._replace(text=text, faults=(*draft.faults, *faults), repaired=repaired)
 
     def missing_numbers(self, sentence: Sentence, draft: Draft) -> list[str]:
@@ -73,5 +73,5 @@ class Drafter(NamedTuple):
         if self.word_writer:
             return self.word_writer.text(sentence, tokens, prefix)
         if self.letter_filler and self.target.unknown_id in tokens:
-            return self.letter_filler.text(sentence, tokens)
+            return self.letter_filler.text(sentence, tokens, prefix)
         return self.target.decode([tokens])[0].strip()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nmtkit.text.alphabet import Alphabet, without_accents
 from nmtkit.text.casing import Truecaser
 from nmtkit.text.marked_line import MarkedLine
-from nmtkit.text.mnemonics import Mnemonic
+from nmtkit.text.mnemonics import Mnemonic, without_mnemonic
 from nmtkit.text.sentences import Range, trimmed
 from nmtkit.text.spans import Kind, Span
 from nmtkit.text.tokenizer import Tokenizers, normalize
@@ -60,6 +60,7 @@ class Sentence(NamedTuple):
 
     def disguise(self, text: str) -> str:
         """Part of a translation as the model would write it, with stand-ins and no marks."""
+        text = without_mnemonic(text)[0] if self.mnemonic else text
         for word in self.stand_ins:
             text = text.replace(word.final if word.final in text else word.seen, word.wanted, 1)
         for mark in self.marks:
@@ -123,16 +124,20 @@ class Hider:
         return target.moses is not None or target.decode([ids]) == [normalize(text)]
 
     def _stand_in(self, span: Span, seen: str, elsewhere: str, taken: Collection[Word]) -> str:
+        others = [other.wanted for other in taken]
+        # A single digit is looked for only where it stands alone.
+        if span.stand_in and span.stand_in not in [*re.findall(r"\d+", elsewhere), *others]:
+            return span.stand_in
         return next(
             candidate
             for candidate in self._candidates(span, seen)
             if candidate not in elsewhere
-            and not any(candidate in other.wanted or other.wanted in candidate for other in taken)
+            and not any(
+                candidate in other or (other[1:] and other in candidate) for other in others
+            )
         )
 
     def _candidates(self, span: Span, seen: str) -> Iterator[str]:
-        if span.stand_in:
-            yield span.stand_in
         # Without its accents a name still says what kind of word it is, unless that makes it a
         # word of either language.
         plain = without_accents(word := span.target if span.kind is Kind.TERM else seen)

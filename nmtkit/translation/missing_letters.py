@@ -35,17 +35,22 @@ class LetterFiller:
                 if len(letter) == 1 and spelling and not self._can_write(letter):
                     self.letters[letter] = spelling
 
-    def text(self, sentence: Sentence, tokens: Sequence[int]) -> str | None:
+    def can_fill(self, text: str) -> bool:
+        return all(each in self.letters or self._can_write(each) for each in set(text))
+
+    def text(self, sentence: Sentence, tokens: Sequence[int], prefix: str) -> str | None:
         """None if an unknown token stands where no missing letter could."""
         spellings, unknown = self._target.spellings(), self._target.unknown_id
         written = (_GAP.encode() if each == unknown else spellings[each] or b"" for each in tokens)
         text = b"".join(written).decode(errors="replace").strip()
+        for letter in filter(self.letters.__contains__, prefix):
+            text = text.replace(_GAP, letter, 1)
         while (gap := text.find(_GAP)) >= 0:
             word = next(word for word in _WORD.finditer(text) if word.end() > gap)
             head, tail = text[word.start() : gap], text[gap + 1 : word.end()]
-            if not (letter := self._letter(sentence, text[: word.start()], head, tail)):
+            if not (likeliest := self._letter(sentence, text[: word.start()], head, tail)):
                 return None
-            text = text.replace(_GAP, letter, 1)
+            text = text.replace(_GAP, likeliest, 1)
         return self._target.moses.undo(text) if self._target.moses else text
 
     def _letter(self, sentence: Sentence, before: str, head: str, tail: str) -> str | None:
@@ -70,16 +75,13 @@ class LetterFiller:
             before + head[:1] + (head[1:] + self.letters[each] + tail).lower() for each in fitting
         ]
         pairs = [TokenPair(sentence.ids, ids) for ids in self._target.encode(texts)]
-        passes = self._teacher.force(pairs, scores=True)
-        scores = {
-            each.number: each.log_probs[:-1].sum() for each in passes if each.log_probs is not None
-        }
+        scores = [log_probs[:-1].sum() for log_probs in self._teacher.log_probs(pairs)]
         for number, each in enumerate(fitting):
             if head.islower() or head.istitle():  # A small letter, as in "Noël", is in no piece.
                 scores[number] += typicality(head + each + tail, self._language)
             else:
                 scores[number] += _PIECE_WEIGHT * self._letters_borne_out(each, tail)
-        return fitting[max(scores, key=scores.__getitem__)]
+        return fitting[scores.index(max(scores))]
 
     def _letters_borne_out(self, letter: str, tail: str) -> int:
         """How much of `tail` follows the letter somewhere in the text that we have."""

@@ -105,12 +105,10 @@ class Planner:
             barred = mask(text, spans, "\0", "\0", "\0")  # No term reaches across a span.
             spans = sorted([*spans, *self._glossary.find(barred)])
         ranges = list(self._ranges(text, spans, split_sentences))
-        if self._is_in(targets, prose):
-            return Plan([with_composed_accents(original)], [], max(len(ranges), 1))
-        wanted = ranges
-        if len(ranges) > 1 and not mnemonic:
-            wanted = [each for each in ranges if not self._is_in(targets, prose[slice(*each)])]
-            spans = _without_terms_outside(spans, wanted) if wanted != ranges else spans
+        wanted = self._to_translate(prose, ranges, targets)
+        if mnemonic and wanted:  # Its sign must go back into a translation.
+            wanted = ranges
+        spans = _without_terms_outside(spans, wanted) if wanted != ranges else spans
         line, respellings = self._respeller.respelled(text, prose, spans, wanted)
         gaps, sentences, done = [], [], 0
         for bounds, respelling in zip(wanted, respellings, strict=True):
@@ -131,6 +129,13 @@ class Planner:
 
     def _is_in(self, targets: Sequence[str], text: str) -> bool:
         return any(self._detector(target)(text) for target in targets)
+
+    def _to_translate(self, prose: str, ranges: list[Range], targets: Sequence[str]) -> list[Range]:
+        """In a line that is plainly in the target language, a short sentence needs less proof."""
+        for detector in map(self._detector, targets):
+            is_target = detector.is_likelier if ranges[1:] and detector(prose) else detector
+            ranges = [each for each in ranges if not is_target(prose[slice(*each)])]
+        return ranges
 
     def _marked_up(self, text: str) -> tuple[str, list[Span], Callable[[str], str] | None]:
         """The text to translate, its protected spans, and what its translation then needs."""

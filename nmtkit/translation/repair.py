@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 from nmtkit.checks.checker import UNTRANSLATED, WRONG_LANGUAGE
+from nmtkit.config.model import MAX_POSITIONS
+from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.casing import Truecaser
@@ -27,17 +29,28 @@ _SHORTEST_PART = 12  # Characters.
 # The nats that a translation may lose for each number that is forced into it. A model that cannot
 # copy pays more, and writes junk around it.
 _NUMBER_COST = 4.0
+# The nats a token that the source must add. Real translations gain 2 to 5, and inventions about 1.
+_LEAST_GAIN = 1.7
 _FULL_STOP = re.compile(r"\s*[.。]$")
 
 
 class Repairer:
-    """A search that is not `adjustable` has a fixed width, and takes no phrases."""
+    """A search that is not `adjustable` has a fixed width, and takes no phrases.
+
+    `teacher` is None if the model needs more than a sentence to score a translation.
+    """
 
     def __init__(
-        self, tokenizers: Tokenizers, drafter: Drafter, language: str, adjustable: bool
+        self,
+        tokenizers: Tokenizers,
+        drafter: Drafter,
+        teacher: Teacher | None,
+        language: str,
+        adjustable: bool,
     ) -> None:
-        self._tokenizers, self._drafter, self._language = tokenizers, drafter, language
-        self._adjustable, self._truecaser = adjustable, Truecaser(tokenizers.target)
+        self._tokenizers, self._drafter, self._teacher = tokenizers, drafter, teacher
+        self._language, self._adjustable = language, adjustable
+        self._truecaser = Truecaser(tokenizers.target)
 
     def repaired(
         self,
@@ -65,14 +78,25 @@ class Repairer:
     ) -> tuple[float, Draft]:
         """With its severity. Of two that are equally bad, the earlier."""
         for draft in others:
-            lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
-            lingering = [fault for fault in lingering if fault not in draft.faults]
-            severity = self._severity(sentence, draft) + sum(map(_weight, lingering)) / 2
-            if severity < best[0]:
-                best = severity, draft._replace(faults=(*draft.faults, *lingering))
+            severity = self._severity(sentence, draft)
+            if severity < best[0] and self._is_convincing(sentence, first, draft):
+                best = severity, draft
             if not best[0]:
                 break
         return best
+
+    def _is_convincing(self, sentence: Sentence, first: Draft, draft: Draft) -> bool:
+        """A flagged translation is better than one that only hides its faults.
+
+        A fluent invention passes most checks, but is about as likely with no source at all.
+        """
+        if self._drafter.checker.lingering(sentence.text, draft.text, first.faults):
+            return False
+        [ids] = self._tokenizers.target.encode([draft.text])
+        if not self._teacher or len(ids) > MAX_POSITIONS - 4:
+            return True
+        given, blind = self._teacher.log_probs([TokenPair(sentence.ids, ids), TokenPair([], ids)])
+        return bool(given.mean() - blind.mean() > _LEAST_GAIN)
 
     def _severity(self, sentence: Sentence, draft: Draft) -> float:
         missing = len(self._drafter.missing_numbers(sentence, draft))

@@ -106,6 +106,7 @@ class Router:
             filler if filler and filler.letters else None,
             repairs,
         )
+        scorer = None if checkpoint.image_network else teacher
         wants_best = config.candidates == 1 and not config.sampling
         return Setting(
             config,
@@ -114,7 +115,7 @@ class Router:
             checkpoint.start(direction),
             aligner,
             drafter,
-            Repairer(tokenizers, drafter, direction.target, self._adjustable)
+            Repairer(tokenizers, drafter, scorer, direction.target, self._adjustable)
             if repairs and wants_best
             else None,
             direction.target,

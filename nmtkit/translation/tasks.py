@@ -60,7 +60,9 @@ class SentenceTask:
         target = setting.tokenizers.target
         self._prefix_text = prefix_text and sentence.disguise(prefix_text)
         [prefix] = target.encode([self._prefix_text]) if prefix_text else [[]]
-        if target.unknown_id in prefix and not target.word_level:
+        filler = setting.drafter.letter_filler
+        is_spelled = target.word_level or target.unknown_id not in prefix
+        if not is_spelled and not (filler and filler.can_fill(self._prefix_text)):
             raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
         self.request = self._request(sentence, prefix, seed)
         if len(self.request.source) > MAX_POSITIONS or len(prefix) >= _LONGEST:

@@ -48,6 +48,23 @@ def sources(corpus):
         ("de", "Obama Meets The President On Monday", r"Obama trifft .*Präsidenten.*"),
         ("de", "This is VERY IMPORTANT for NATO.", r"(Das|Dies) ist .*SEHR WICHTIG.*"),
         ("de", "Run `git status` now.", r"Führen Sie .*`git status` .*aus\."),
+        ("de", "Send a GET request.", r"Senden Sie .*GET.*"),
+        ("de", "THE US IS BIG", r"DIE (USA|VEREINIGTEN STAATEN) .*"),
+        ("de", "The New York Times", r"(Die|The) New York Times"),
+        ("de", "Fish&chips are tasty.", r"Fis\w+ ?(&|und) ?[cC]hips sind \w+\."),
+        ("de", "2.5 Million Jobs Lost", r"2,5 Millionen .*"),
+        ("de", "The file costs 560,000 dollars.", r".* 560[. ]000 .*"),
+        (
+            "de",
+            "Die Katze schläft auf dem Sofa. Really?",
+            r"Die Katze schläft auf dem Sofa\. (?!Really).*",
+        ),
+        ("de", 'Click "Einstellungen speichern und schließen"', "Klick.*"),
+        (
+            "fr",
+            "{n, plural, one {{user} added # file} other {{user} added # files}}",
+            r".*one \{# fichier}.*",
+        ),
         ("de", "&File", "&Datei"),
         ("fr", "_Open Link", "Lien _ouvert|_Ouvrir .*lien"),
         (
@@ -71,6 +88,22 @@ def test_short_input_is_translated_as_by_the_full_beam(t5_small):
     options = {"target_lang": "de", "repair": False}
     exact = Translator(t5_small, exact=True, **options).translate(lines)
     assert Translator(t5_small, prune=0, **options).translate(lines) == exact
+
+
+@pytest.mark.parametrize("line", ["Bonjour, comment allez-vous aujourd'hui?", "Привет, как дела?"])
+def test_no_repair_hides_a_fault(t5, line):
+    assert t5(line).suspicions == ("untranslated",)
+
+
+def test_an_invention_is_no_repair(t5):
+    assert "Personal" not in t5("I had a confirmed reservation went.").text
+
+
+def test_a_prefix_may_have_a_mnemonic_or_a_missing_letter(nmtkit, t5_small, tmp_path):
+    (prefixes := tmp_path / "prefixes").write_text("&Bitte\nIch wohne in Österreich\n")
+    flags = "-m", t5_small, "-t", "de", "--prefix-file", prefixes
+    first, second = nmtkit("translate", *flags, stdin="&Open it\nI live in Austria.\n").lines
+    assert (first.count("&"), second) == (1, "Ich wohne in Österreich.")
 
 
 def test_no_clause_of_a_long_list_is_lost(t5):
