@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -13,7 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness import NMTKIT, corpora, heading, measure, row
+from sacrebleu import corpus_bleu
 
+from nmtkit.checks.checker import Checker
 from nmtkit.text.lines import read_lines
 
 HERE = Path(__file__).parent
@@ -194,6 +197,50 @@ def paragraphs():
         row(name, f"{json.loads(''.join(result.lines))['bleu']:.2f}")
 
 
+def messy():
+    """Caseless BLEU on text as people write it."""
+    forms = {
+        "Clean": str,
+        "Capitals": str.upper,
+        "Title Case": str.title,
+        "Soft hyphens": lambda line: re.sub(r"([a-z]{3})(?=[a-z]{3})", "\\1\N{SOFT HYPHEN}", line),
+    }
+    heading("Caseless BLEU, first 1,000 lines", *forms)
+    for model, test_set in [
+        (T5_SMALL, "news en-de"),
+        (T5_SMALL, "Multi30k en-de"),
+        (tiny(), "Multi30k en-de"),
+    ]:
+        lines, references = (read(name)[:1000] for name in TEST_SETS[test_set])
+        runs = (measure(model.ours(), map(form, lines)) for form in forms.values())
+        bleus = (corpus_bleu(run.lines, [references], lowercase=True).score for run in runs)
+        row(f"{model.label}, {test_set}", *(f"{bleu:.1f}" for bleu in bleus))
+
+
+def checks():
+    """What the checks find in people's translations, and what repairs make of T5's."""
+    heading("Human reference", "Lines", "Flagged")
+    for source, reference in [
+        *(TEST_SETS[name] for name in ("news en-de", "news en-fr", "WMT22 en-de")),
+        ("tanaka/test.en", "tanaka/test.ja"),
+    ]:
+        language, lines = reference[-2:], read(reference)
+        lines = [line.replace(" ", "") for line in lines] if language == "ja" else lines
+        flagged = sum(map(bool, map(Checker("en", language).faults, read(source), lines)))
+        row(reference, f"{len(lines):,}", f"{flagged / len(lines):.2%}")
+    heading("T5-small", "Seconds", "BLEU", "chrF", "Numbers or units changed", "Suspect lines")
+    for test_set in "news en-de", "WMT22 en-de":
+        lines = read(TEST_SETS[test_set][0])
+        for flag in "--no-repair", "--repair":
+            run = measure(T5_SMALL.ours(flag, "--format", "jsonl"), lines)
+            results = list(map(json.loads, run.lines))
+            figures = scores(test_set, lines, [each["translation"] for each in results])
+            reasons = [" ".join(each["suspicions"]) for each in results]
+            counts = sum("changed" in each for each in reasons), sum(map(bool, reasons))
+            quality = (f"{figure:.2f}" for figure in figures)
+            row(f"{test_set}, `{flag}`", f"{run.seconds:.1f}", *quality, *counts)
+
+
 def median_latency(command, lines):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, command)), text=True, **pipes) as process:
@@ -324,7 +371,20 @@ def draw(points, path):
         figure.savefig(path, metadata={"Date": None})
 
 
-PARTS = [start_up, latency, wide, features, trained, wmt22, t5, quality, paragraphs, memory]
+PARTS = [
+    start_up,
+    latency,
+    wide,
+    features,
+    trained,
+    wmt22,
+    t5,
+    quality,
+    paragraphs,
+    messy,
+    checks,
+    memory,
+]
 
 if __name__ == "__main__":
     parts = {part.__name__.replace("_", "-"): part for part in PARTS}

@@ -18,6 +18,7 @@ _LONGEST_MINOR_WORD = 4  # Title Case leaves "the" and "with" small.
 _SMALL_LETTER_BONUS = 1.0
 # A word that costs more is rare, and likely a name.
 _RARE = 16.0
+_FUNCTION_WORD = 7.3  # And one that costs less is such as "the" or "after".
 # By how much lower case must win for a word in capitals to be shouted, and no acronym.
 _SHOUTED = 4.0
 _CLOSE = 2.2
@@ -82,7 +83,8 @@ class Truecaser:
         small = lower(word)
         capitalized = (word[0] if word[0].isupper() else upper(word[0], "")) + small[1:]
         costs = {upper(word, ""): 0.0, capitalized: 0.0}
-        costs[small] = -_SMALL_LETTER_BONUS if self._cost(small) < _RARE else _SMALL_LETTER_BONUS
+        # English "I" is a word, and "i" only a letter.
+        costs[small] = _SMALL_LETTER_BONUS * (1 if word[1:2] in "'’" else -1)
         fitting = (each for each in costs if len(each) == len(word))
         return min(fitting, key=lambda each: self._cost(each) + costs[each])
 
@@ -95,7 +97,7 @@ class Truecaser:
             is_close = self._cost(word) < self._cost(small) + _CLOSE
             if word.isupper() and len(word) == 2 and before in ("", "THE") and is_close:
                 yield word
-            elif self._leaning(word) < _CLOSE and (names[at] or names[at + 2]):
+            elif (names[at] or names[at + 2]) and self._may_be_in_a_name(word):
                 yield word[0] + small[1:] if self.usual(word) == small else self.usual(word)
             else:
                 yield self.usual(word)
@@ -103,6 +105,9 @@ class Truecaser:
     def _leaning(self, word: str) -> float:
         """The nats by which lower case is likelier than a first capital."""
         return self._cost(word[:1] + lower(word[1:])) - self._cost(lower(word))
+
+    def _may_be_in_a_name(self, word: str) -> bool:
+        return self._leaning(word) < _CLOSE and self._cost(lower(word)) > _FUNCTION_WORD
 
     def _is_name(self, word: str) -> bool:
         return len(word) > 2 and self._leaning(word) < -_CLOSE

@@ -114,7 +114,9 @@ def _goes_on(counter: str, following: str, languages: Sequence[str]) -> bool:
 def clause_cut(text: str, shortest: int) -> int | None:
     """Between clauses, nearest the middle, with at least `shortest` characters on either side."""
     for pattern in _CUTS[:2]:
-        if cuts := [cut.end() for cut in pattern.finditer(text, shortest, len(text) - shortest)]:
+        found = pattern.finditer(text, shortest, len(text) - shortest)
+        # A full stop before a small letter ends an abbreviation.
+        if cuts := [c.end() for c in found if c[0][0] != "." or not text[c.end()].islower()]:
             return min(cuts, key=lambda cut: abs(2 * cut - len(text)))
     return None
 

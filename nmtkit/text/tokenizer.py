@@ -149,6 +149,8 @@ class Tokenizer:
         """Roughly the negative log of the word's frequency in the tokenizer's training text."""
         processor, total = self._processor, -_JOINING_COST
         for token in processor.encode(word):
+            if processor.id_to_piece(token) == WORD_MARKER:  # T5 has no piece for " a".
+                continue
             total += _JOINING_COST
             if processor.is_unknown(token) or processor.is_byte(token):
                 total += _UNSEEN_COST

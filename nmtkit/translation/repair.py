@@ -31,6 +31,8 @@ _SHORTEST_PART = 12  # Characters.
 _NUMBER_COST = 4.0
 # The nats a token that the source must add. Real translations gain 2 to 5, and inventions about 1.
 _LEAST_GAIN = 1.7
+# A model that pays this many nats a token is guessing, and would only guess again.
+_HOPELESS = 1.3
 _FULL_STOP = re.compile(r"\s*[.。]$")
 
 
@@ -66,7 +68,7 @@ class Repairer:
         if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
             many_missing = len(self._drafter.missing_numbers(sentence, first)) > 2
             ways.insert(0 if many_missing else 1, self._in_parts)
-        for way in ways:
+        for way in ways if first.log_prob > -_HOPELESS * first.tokens else ():
             if best[0]:
                 best = self._best(
                     sentence, first, best, (yield from way(sentence, best[1], search))
