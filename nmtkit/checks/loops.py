@@ -64,7 +64,9 @@ def _repeats(text: str) -> int:
     """The most times in a row that some words are said, or 0 if that is under three."""
     words = _WORD.findall(text.casefold())
     # Most lines have no word three times, and the narrower search is many times faster.
-    pattern = _THRICE if max(Counter(words).values(), default=0) >= 3 else _THRICE_IN_A_WORD
+    pattern = _THRICE
+    if max(Counter(words).values(), default=0) < 3:
+        pattern, words = _THRICE_IN_A_WORD, [w for w in words if len(w.encode()) >= _SHORTEST_LOOP]
     runs = (run for run in pattern.finditer(" ".join(words) + " ") if _LETTER.search(run[1]))
     long_runs = (run for run in runs if len(run[0].encode()) >= _SHORTEST_LOOP)
     return max((len(run[0]) // len(run[1]) for run in long_runs), default=0)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import pairwise, starmap
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -30,8 +30,9 @@ _PLAINLY_PER_BYTE = 0.2
 _CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
 _WITHOUT_NAMES = 0.3  # The share that words without a capital must give.
 _SLIGHTLY = 0.1
-_TELLING_PAIR = 9.0  # Of words, for the source.
-_SHORT_PAIR = 7  # Letters.
+# For the source: from any two words in a row, and from all the short words together.
+_TELLING_PAIR, _TELLING_WORDS = 9.0, 2.0
+_SHORT_WORD = 4
 
 
 def label_of(code: str) -> str | None:
@@ -73,31 +74,33 @@ class TargetDetector:
         labels = {label_of(code) for code in others if code != ANY_LANGUAGE}
         self._sources = [label for label in labels if label]
         self._can_tell = bool(self._target and others) and labels.isdisjoint([None, self._target])
-        self._is_source = lru_cache(1 << 15)(self._points_to_source)
+        self._odds = lru_cache(1 << 15)(self._log_odds)
 
     def __call__(self, text: str) -> bool:
         if not self._can_tell or len(text) > _LONGEST:  # Its sentences will be asked about.
             return False
-        pairs = list(pairwise(words := text.split()))
+        words = text.split()
         # Short words are few and everywhere, so most lines are settled by what is remembered.
-        if any(self._is_source(a, b) for a, b in pairs if len(a) + len(b) <= _SHORT_PAIR):
+        if sum([self._odds(word) for word in words if len(word) <= _SHORT_WORD]) > _TELLING_WORDS:
             return False
         # Names say where people are from, and not what language the text is in.
         common = " ".join(word for word in words if word[0].isalpha() and not word[0].isupper())
         if self._lead(text) <= 1 or not (text.isupper() or self._lead(common) > _WITHOUT_NAMES):
             return False
-        unquoted = _QUOTATION.sub(" ", text)
-        return not any(starmap(self._is_source, pairs)) and self.is_likelier(unquoted)
+        pairs = (f"{a} {b}" for a, b in pairwise(words) if a[0].isalpha() and not b.istitle())
+        is_mixed = any(self._odds(pair) > _TELLING_PAIR for pair in pairs)
+        return not is_mixed and self.is_likelier(_QUOTATION.sub(" ", text))
 
     def is_likelier(self, text: str) -> bool:
         """Than the source, if only slightly. Text without a word is in any language."""
         return not any(map(str.isalpha, text)) or (self._can_tell and self._lead(text) > _SLIGHTLY)
 
-    def _points_to_source(self, first: str, second: str) -> bool:
-        if not (self._sources and first[0].isalpha() and second[0].isalpha()) or second.istitle():
-            return False
-        scores = log_likelihoods(f"{first} {second}")
-        return max(map(scores.__getitem__, self._sources)) > scores[self._target] + _TELLING_PAIR
+    def _log_odds(self, words: str) -> float:
+        """Of the likeliest source against the target."""
+        if not (self._sources and words[0].isalpha()):
+            return 0
+        scores = log_likelihoods(words)
+        return max(map(scores.__getitem__, self._sources)) - scores[self._target]
 
     def _lead(self, text: str) -> float:
         """Of the target over the sources, as a share of what makes it plain."""
