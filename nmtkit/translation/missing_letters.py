@@ -16,6 +16,7 @@ _WORD = re.compile(r"(?:[^\W\d_]|\0)+")
 _SHORTEST_COPIED = 4
 # Nats for each letter that a piece of the vocabulary bears out, as "ärztliche" does of "Ärzte".
 _PIECE_WEIGHT = 2.5
+_CLOSE = 8.0
 
 
 class LetterFiller:
@@ -69,19 +70,21 @@ class LetterFiller:
                 fitting = [each for each in fitting if each.isupper()]
             elif not head:  # A small letter that is lacking explains it better than its capital.
                 fitting = [each for each in fitting if each.lower() not in {*fitting} - {each}]
-        if len(fitting) < 2:
-            return fitting[0] if fitting else None
-        texts = [
-            before + head[:1] + (head[1:] + self.letters[each] + tail).lower() for each in fitting
-        ]
-        pairs = [TokenPair(sentence.ids, ids) for ids in self._target.encode(texts)]
-        scores = [log_probs[:-1].sum() for log_probs in self._teacher.log_probs(pairs)]
-        for number, each in enumerate(fitting):
-            if head.islower() or head.istitle():  # A small letter, as in "Noël", is in no piece.
-                scores[number] += typicality(head + each + tail, self._language)
-            else:
-                scores[number] += _PIECE_WEIGHT * self._letters_borne_out(each, tail)
-        return fitting[scores.index(max(scores))]
+        scores = {each: self._evidence(head, each, tail) for each in fitting}
+        # Asking the model costs as much as translating a sentence, so it only settles close calls.
+        close = [each for each in fitting if scores[each] > max(scores.values()) - _CLOSE]
+        if len(close) > 1:
+            texts = [before + head[:1] + (head[1:] + self.letters[c] + tail).lower() for c in close]
+            pairs = [TokenPair(sentence.ids, ids) for ids in self._target.encode(texts)]
+            for each, log_probs in zip(close, self._teacher.log_probs(pairs), strict=True):
+                scores[each] += log_probs[:-1].sum()
+        return max(close, key=scores.__getitem__, default=None)
+
+    def _evidence(self, head: str, letter: str, tail: str) -> float:
+        """In nats. A small letter, as in "Noël", is in no piece of the vocabulary."""
+        if head.islower() or head.istitle():
+            return typicality(head + letter + tail, self._language)
+        return _PIECE_WEIGHT * self._letters_borne_out(letter, tail)
 
     def _letters_borne_out(self, letter: str, tail: str) -> int:
         """How much of `tail` follows the letter somewhere in the text that we have."""

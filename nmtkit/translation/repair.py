@@ -24,7 +24,7 @@ Searching = Generator[Request, list[Hypothesis], Result]
 # Given a sentence and any fields of its request: the drafts, best first.
 Searcher = Callable[..., Searching[Iterator[Draft]]]
 
-_WIDER = 4
+_WIDER = 2
 _SHORTEST_PART = 12  # Characters.
 # The nats that a translation may lose for each number that is forced into it. A model that cannot
 # copy pays more, and writes junk around it.
