@@ -73,7 +73,7 @@ class Comparison:
         yield from self._number_edits()
         yield from set(self._notation_edits())
         for given, written in {w.start: (g, w) for g, w in self.changes.units}.values():
-            if written.units and (edit := self._unit_edit(given, written)):
+            if edit := self._unit_edit(given, written):
                 yield edit
 
     def _is_plain(self, given: Quantity) -> bool:
@@ -194,6 +194,9 @@ class Comparison:
                     yield written.start, written.end, self.numeral(given)
 
     def _unit_edit(self, given: Quantity, written: Quantity) -> Edit | None:
+        if not written.units:  # A sign fits any sentence, where a unit's name might not.
+            sign = self._source[given.unit_start : given.unit_end]
+            return (written.start, written.start, sign) if sign in ("$", "£", "€", "¥") else None
         dimensions = {unit.dimension for unit in written.units}
         unit = next((each for each in given.units if each.dimension in dimensions), None)
         start, end, locale = written.unit_start, written.unit_end, locale_of(self._languages[1])

@@ -18,13 +18,14 @@ from nmtkit.text.languages import ANY_LANGUAGE, language_of
 
 # Where py3langid's code is not the standard one.
 _LABELS = {"nb": "no", "fil": "tl", "gn": "gug", "ki": "kik", "kok": "gom", "ff": "fuv"}
+_INSEPARABLE = [{"hr", "bs", "sr"}, {"ms", "id"}, {"no", "nn"}]
 _LONGEST = 2000  # Characters that are read of a text.
 _ARRAYS = "weights", "priors", "labels", "moves", "rows", "features"
 _QUOTATION = re.compile(r'["“„«][^"“”„«»]*["“”»]')
 _LOADING = threading.Lock()
 
-# In nats. Chosen on the interface strings of 60 languages, so that hardly one in 5,000 real source
-# lines is taken for the target language, even if the two are close.
+# In nats. Chosen on translated interface strings in 26 pairs of languages, so that hardly one in
+# 5,000 real source lines is taken for the target language, even if the two are close.
 _PLAINLY = 12.0
 _PLAINLY_PER_BYTE = 0.2
 _CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
@@ -64,7 +65,7 @@ class TargetDetector:
     """Tells text that needs no translation, since it is in the target language already.
 
     Skipping real source text is the worse mistake. So the answer is no if either language is
-    unknown to the identifier, if they are the same, or if any two words point to the source.
+    unknown to the identifier, if they are all but the same, or if any words point to the source.
     """
 
     def __init__(self, sources: Sequence[str], target: str) -> None:
@@ -73,7 +74,8 @@ class TargetDetector:
         self._any_source = ANY_LANGUAGE in others
         labels = {label_of(code) for code in others if code != ANY_LANGUAGE}
         self._sources = [label for label in labels if label]
-        self._can_tell = bool(self._target and others) and labels.isdisjoint([None, self._target])
+        alike = next((each for each in _INSEPARABLE if self._target in each), {self._target})
+        self._can_tell = bool(self._target and others) and labels.isdisjoint([None, *alike])
         self._odds = lru_cache(1 << 15)(self._log_odds)
 
     def __call__(self, text: str) -> bool:

@@ -16,7 +16,7 @@ from nmtkit.text.cleaning import SIGN_OF_INVISIBLE, cleaned, with_composed_accen
 from nmtkit.text.glossary import Glossary
 from nmtkit.text.language_id import TargetDetector
 from nmtkit.text.marked_line import MarkedLine
-from nmtkit.text.mnemonics import without_mnemonic
+from nmtkit.text.mnemonics import mnemonic_place, without_mnemonic
 from nmtkit.text.sentences import (
     Range,
     after_list_markers,
@@ -121,6 +121,9 @@ class Planner:
                 gaps.append(line.with_targets(done, start))
                 done = end
         rest = line.with_targets(done, len(text))
+        if mnemonic:  # The label is a glossary's term.
+            at, sign = mnemonic_place(mnemonic, rest)
+            rest = rest[:at] + sign + rest[at:]
         unread = any(each.foreign > _MOSTLY_FOREIGN for each in respellings)
         facts = len(ranges) - len(wanted), (UNTRANSLATED,) if unread else ()
         if not sentences and not any(span.kind is Kind.TERM for span in spans):

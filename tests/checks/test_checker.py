@@ -52,6 +52,7 @@ def test_right_translations_pass(pair, source, translation):
         ("en-de", "It costs £75.", "Es kostet 75 Euro.", "Es kostet 75 Pfund."),
         ("en-fr", "£5 million", "5 millions d'euros", "5 millions de livres"),
         ("en-de", "He is 6 feet tall.", "Er ist 6 Meter groß.", "Er ist 6 Fuß groß."),
+        ("en-de", "with $140 of extras", "mit 140 an Extras", "mit $140 an Extras"),
         ("en-de", "after 30 miles", "nach 30 Kilometern", "nach 30 Meilen"),
         ("en-de", "50 pounds of flour", "50 Kilo Mehl", "50 Pfund Mehl"),
     ],

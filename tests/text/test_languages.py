@@ -62,6 +62,7 @@ def test_only_chinese_and_japanese_join_sentences_without_a_space():
         ),
         ("en", "de", "Het gif is zeer gevaarlijk voor de kinderen.", False),
         ("de", "de", "Das Gift sind sehr gefährlich für die Kinder.", False),
+        ("hr", "bs", "generička datoteka fonta", False),
         ("gsw", "de", "Das Gift ist sehr gefährlich für die Kinder.", False),
     ],
 )

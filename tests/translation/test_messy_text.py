@@ -106,6 +106,11 @@ def test_a_prefix_may_have_a_mnemonic_or_a_missing_letter(nmtkit, t5_small, tmp_
     assert (first.count("&"), second) == (1, "Ich wohne in Österreich.")
 
 
+def test_a_glossary_term_keeps_its_mnemonic(trained_model):
+    translator = Translator(trained_model, glossary={"key": "Schlüssel"})
+    assert translator.translate(["&Key", "K_ey..."]) == ["&Schlüssel", "Schlüss_el..."]
+
+
 def test_no_clause_of_a_long_list_is_lost(t5):
     translation = t5(", ".join(f"then we visited room {n}" for n in range(20, 50)) + ".")
     assert re.findall(r"\d+", translation.text) == [str(n) for n in range(20, 50)]
