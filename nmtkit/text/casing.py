@@ -84,7 +84,7 @@ class Truecaser:
         capitalized = (word[0] if word[0].isupper() else upper(word[0], "")) + small[1:]
         costs = {upper(word, ""): 0.0, capitalized: 0.0}
         # English "I" is a word, and "i" only a letter.
-        costs[small] = _SMALL_LETTER_BONUS * (1 if word[1:2] in "'’" else -1)
+        costs[small] = 0 if word[1:2] in "'’" else -_SMALL_LETTER_BONUS
         fitting = (each for each in costs if len(each) == len(word))
         return min(fitting, key=lambda each: self._cost(each) + costs[each])
 

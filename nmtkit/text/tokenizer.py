@@ -23,7 +23,7 @@ _MARKER_STAND_IN = "\x1f"
 # The protocol buffer `normalizer_spec { add_dummy_prefix: false }`; a field's later value wins.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 # In nats. Pieces are seldom a word together, however common each is.
-_UNSEEN_COST, _JOINING_COST = 25.0, 3.0
+_UNSEEN_COST, _JOINING_COST, _MARKER_COST = 25.0, 3.0, 1.0
 
 
 def normalize(text: str) -> str:
@@ -149,7 +149,8 @@ class Tokenizer:
         """Roughly the negative log of the word's frequency in the tokenizer's training text."""
         processor, total = self._processor, -_JOINING_COST
         for token in processor.encode(word):
-            if processor.id_to_piece(token) == WORD_MARKER:  # T5 has no piece for " a".
+            if processor.id_to_piece(token) == WORD_MARKER:  # T5 has no piece for " a" or " he".
+                total += _MARKER_COST
                 continue
             total += _JOINING_COST
             if processor.is_unknown(token) or processor.is_byte(token):

@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
-from nmtkit.checks.checker import UNTRANSLATED, WRONG_LANGUAGE
+from nmtkit.checks.checker import OMISSION, UNTRANSLATED, WRONG_LANGUAGE
 from nmtkit.config.model import MAX_POSITIONS
 from nmtkit.forced.teacher import Teacher, TokenPair
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.casing import Truecaser
 from nmtkit.text.languages import is_unspaced, sentence_separator
-from nmtkit.text.sentences import clause_cut
+from nmtkit.text.sentences import best_cut, clause_cut
 from nmtkit.text.tokenizer import Tokenizers
 from nmtkit.translation.drafts import LENGTH_LIMIT, LOOP_STOPPED, Draft, Drafter
 from nmtkit.translation.hiding import Sentence
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 Searching = Generator[Request, list[Hypothesis], Result]
 # Given a sentence and any fields of its request: the drafts, best first.
 Searcher = Callable[..., Searching[Iterator[Draft]]]
+Way = Callable[[Sentence, Draft, Searcher], Searching[Iterable[Draft]]]
 
 _WIDER = 2
 _SHORTEST_PART = 12  # Characters.
@@ -64,10 +65,12 @@ class Repairer:
     ) -> Searching[Draft]:
         """The draft with the fewest faults. If it must stay `whole`, it is never cut into parts."""
         best = self._best(sentence, first, (self._severity(sentence, first), first), others)
-        ways = [self._wider, self._constrained]
+        ways: list[Way] = [self._wider, self._constrained]
         if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
             many_missing = len(self._drafter.missing_numbers(sentence, first)) > 2
-            ways.insert(0 if many_missing else 1, self._in_parts)
+            ways.insert(0 if many_missing else 1, self._in_clauses)
+            if not clause_cut(sentence.text, _SHORTEST_PART):
+                ways.append(self._in_halves)
         for way in ways if first.log_prob > -_HOPELESS * first.tokens else ():
             if best[0]:
                 best = self._best(
@@ -88,12 +91,12 @@ class Repairer:
         return best
 
     def _is_convincing(self, sentence: Sentence, first: Draft, draft: Draft) -> bool:
-        """A flagged translation is better than one that only hides its faults.
+        """A flagged translation is better than one that only hides its faults."""
+        lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
+        return not lingering and self._depends_on_source(sentence, draft)
 
-        A fluent invention passes most checks, but is about as likely with no source at all.
-        """
-        if self._drafter.checker.lingering(sentence.text, draft.text, first.faults):
-            return False
+    def _depends_on_source(self, sentence: Sentence, draft: Draft) -> bool:
+        """A fluent invention passes most checks, but is about as likely with no source at all."""
         [ids] = self._tokenizers.target.encode([draft.text])
         if not self._teacher or len(ids) > MAX_POSITIONS - 4:
             return True
@@ -123,12 +126,26 @@ class Repairer:
             each for each in drafts if each.log_prob >= best.log_prob - _NUMBER_COST * len(phrases)
         )
 
-    def _in_parts(
-        self, sentence: Sentence, _: Draft, search: Searcher
-    ) -> Searching[Iterable[Draft]]:
-        """Cut between two clauses, each of which is checked and repaired in turn."""
-        if (cut := clause_cut(sentence.text, _SHORTEST_PART)) is None:
+    def _in_clauses(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[list[Draft]]:
+        cut = clause_cut(sentence.text, _SHORTEST_PART)
+        return (yield from self._in_parts(sentence, cut, search)) if cut else []
+
+    def _in_halves(
+        self, sentence: Sentence, best: Draft, search: Searcher
+    ) -> Searching[list[Draft]]:
+        """A cut within a clause harms the grammar, so it is only for a translation that is lost."""
+        is_lost = OMISSION in best.faults or not self._depends_on_source(sentence, best)
+        if not is_lost or len(sentence.text) < 6 * _SHORTEST_PART:
             return []
+        cut = best_cut(sentence.text, 0, len(sentence.text))
+        return (
+            (yield from self._in_parts(sentence, cut, search))
+            if sentence.text[cut - 1] == " "
+            else []
+        )
+
+    def _in_parts(self, sentence: Sentence, cut: int, search: Searcher) -> Searching[list[Draft]]:
+        """Each is checked and repaired in turn."""
         texts, drafts = [sentence.text[:cut].rstrip(), sentence.text[cut:].lstrip()], []
         for text, ids in zip(texts, self._tokenizers.source.encode(texts), strict=True):
             own = tuple(word for word in sentence.stand_ins if word.wanted in text)
@@ -150,9 +167,9 @@ class Repairer:
     def _joined(self, sources: list[str], left: str, right: str) -> str:
         """A model tends to make a sentence of each part."""
         separator = sentence_separator(self._language)
-        if (sign := sources[0][-1]) in ",;:" and separator:
+        if (sign := sources[0][-1]).isalnum() or (sign in ",;:" and separator):
             left = _FULL_STOP.sub("", left)
-            left += "" if left.endswith((",", ";", ":")) else sign
+            left += "" if sign.isalnum() or left.endswith((",", ";", ":")) else sign
         if sources[1][0].islower() and (first := re.match(r"[^\W\d_]+\b", right)):
             right = self._truecaser.usual(first[0])[0] + right[1:]
         return left + separator + right

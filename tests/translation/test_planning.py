@@ -18,6 +18,7 @@ def planner(t5_small):
         ("Buy ice\tcream is white.", ["Buy ice", "cream is white."]),
         ("<a>Home</a><a>About us</a>", ["Home About us"]),
         ("un<b>believ</b>able price<sup>1</sup> here", ["unbelievable price 1 here"]),
+        ("THEN I SAW A DOG AND HE LEFT", ["Then I saw a dog and he left"]),
         ("Disk 1%s is 20%off", ["Disk 1X11 is 20%off"]),
         ("Tom&nbsp;is here", ["Tom is here"]),
         (r"Hello\nHow are you in C:\n\t1?", ["Hello", "How are you in X11?"]),
