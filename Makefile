@@ -31,7 +31,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About an hour on two cores. docs/speed.md says what it needs, and how to run parts.
+# Over an hour on two cores. docs/speed.md says what it needs, and how to run parts.
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/preparation.py
 	$(BIN)/python benchmarks/translation.py
