@@ -26,6 +26,7 @@ Searcher = Callable[..., Searching[Iterator[Draft]]]
 Way = Callable[[Sentence, Draft, Searcher], Searching[Iterable[Draft]]]
 
 _WIDER = 2
+_FEW = 2  # Numbers.
 _SHORTEST_PART = 12  # Characters.
 # The nats that a translation may lose for each number that is forced into it. A model that cannot
 # copy pays more, and writes junk around it.
@@ -67,7 +68,7 @@ class Repairer:
         best = self._best(sentence, first, (self._severity(sentence, first), first), others)
         ways: list[Way] = [self._wider, self._constrained]
         if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
-            many_missing = len(self._drafter.missing_numbers(sentence, first)) > 2
+            many_missing = len(self._drafter.missing_numbers(sentence, first)) > _FEW
             ways.insert(0 if many_missing else 1, self._in_clauses)
             if not clause_cut(sentence.text, _SHORTEST_PART):
                 ways.append(self._in_halves)
@@ -92,6 +93,12 @@ class Repairer:
 
     def _is_convincing(self, sentence: Sentence, first: Draft, draft: Draft) -> bool:
         """A flagged translation is better than one that only hides its faults."""
+        before, now = (
+            len(self._drafter.missing_numbers(sentence, each)) for each in (first, draft)
+        )
+        # Several right numbers are proof enough, and a list that repeats its words has no other.
+        if now < before and len(re.findall(r"\d+", sentence.text)) - now > _FEW:
+            return True
         lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
         return not lingering and self._depends_on_source(sentence, draft)
 

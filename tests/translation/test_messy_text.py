@@ -112,8 +112,8 @@ def test_a_glossary_term_keeps_its_mnemonic(trained_model):
 
 
 def test_no_clause_of_a_long_list_is_lost(t5):
-    translation = t5(", ".join(f"then we visited room {n}" for n in range(20, 50)) + ".")
-    assert re.findall(r"\d+", translation.text) == [str(n) for n in range(20, 50)]
+    translation = t5(", ".join(f"then we visited room {n}" for n in range(1, 151)) + ".")
+    assert re.findall(r"\d+", translation.text) == [str(n) for n in range(1, 151)]
     assert translation.repaired and not translation.suspicions
 
 
