@@ -11,6 +11,7 @@ from typing import NamedTuple
 from nmtkit.checks.quantities import Quantity, decimal_sign, in_notation, quantities, spellings
 from nmtkit.checks.units import currency_sign, lexicon, scale_name, unit_name
 from nmtkit.text.locales import locale_of
+from nmtkit.text.sentences import Edit
 
 DIGIT = re.compile(r"\d")
 GROUPED = re.compile(r"\d[,.]\d{3}(?!\d)")
@@ -27,8 +28,6 @@ _LEAST_LIKENESS = 0.4
 _FEWEST_DIGITS = 3
 _BESIDE = 5  # Characters.
 _MOST_EDITED = 100  # Numbers in one sentence.
-
-Edit = tuple[int, int, str]  # Replace text[start:end].
 
 
 class Changes(NamedTuple):
@@ -104,12 +103,13 @@ class Comparison:
         if all(each.units for each in counterparts):
             return False
         # A span of time is often reworded, as in "30-Jähriger".
-        lenient = given.units[0].dimension == "duration" or not locale_of(self._languages[1])
+        if given.units[0].dimension == "duration" or not locale_of(self._languages[1]):
+            return True
         rest = list(self._text)
         for other in self._written:  # The miles of "60 mph" are not those of "100 miles".
             if set(given.units).isdisjoint(other.units):
                 rest[other.unit_start : other.unit_end] = " " * (other.unit_end - other.unit_start)
-        return lenient or self._words.mentions("".join(rest), given.units)
+        return self._words.mentions("".join(rest), given.units)
 
     def _is_otherwise_there(self, given: Quantity) -> bool:
         if given.parts and not given.units and all(self._has(part, given) for part in given.parts):

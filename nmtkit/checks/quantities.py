@@ -93,7 +93,7 @@ def spellings(value: Decimal, language: str) -> tuple[str, ...] | None:
 
     if not (locale := locale_of(language)) or not (engine := _speller(locale.language)):
         return None
-    if value % 1 if value <= _LARGEST_SPELLED else True:
+    if value > _LARGEST_SPELLED or value % 1:
         return ()
     found = [locale.months["format"]["wide"].get(int(value), "")]
     found += _IDIOMS.get(locale.language, {}).get(int(value), "").split("|")

@@ -93,14 +93,14 @@ class Truecaser:
         # The first word's capital proves nothing.
         names = [False, False, *map(self._is_name, words[1:]), False]
         for at, (before, word) in enumerate(pairwise(["", *words])):
-            small = lower(word)
+            small, usual = lower(word), self.usual(word)
             is_close = self._cost(word) < self._cost(small) + _CLOSE
             if word.isupper() and len(word) == 2 and before in ("", "THE") and is_close:
                 yield word
             elif (names[at] or names[at + 2]) and self._may_be_in_a_name(word):
-                yield word[0] + small[1:] if self.usual(word) == small else self.usual(word)
+                yield word[0] + small[1:] if usual == small else usual
             else:
-                yield self.usual(word)
+                yield usual
 
     def _leaning(self, word: str) -> float:
         """The nats by which lower case is likelier than a first capital."""
@@ -122,6 +122,8 @@ class Truecaser:
             yield words
             return
         for in_capitals, group in groupby(words, lambda word: word[0].isupper()):
+            if not in_capitals:
+                continue
             run = list(group)
             before = run[0].string[run[0].start() - 1 : run[0].start()]
             is_label = run[0].string.startswith(":", run[0].end())
@@ -129,7 +131,7 @@ class Truecaser:
             # In brackets, it abbreviates what was just said.
             if len(run) == 1 and (is_keyword or before == "("):
                 continue
-            if in_capitals and any(self._is_no_acronym(word[0], len(run)) for word in run):
+            if any(self._is_no_acronym(word[0], len(run)) for word in run):
                 yield run
 
     def _is_no_acronym(self, word: str, run_length: int) -> bool:

@@ -9,6 +9,7 @@ from nmtkit.text.languages import ANY_LANGUAGE, language_of
 from nmtkit.text.locales import locale_of
 
 Range = tuple[int, int]
+Edit = tuple[int, int, str]  # Replace text[start:end].
 
 _POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
 _WORD = re.compile(r"\w")

@@ -9,7 +9,7 @@ from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.tokenizer import Tokenizer
 from nmtkit.translation.hiding import Sentence
 from nmtkit.translation.missing_letters import LetterFiller
-from nmtkit.translation.restoring import without_stand_ins
+from nmtkit.translation.restoring import edited, without_stand_ins
 from nmtkit.translation.unknown_words import WordWriter
 
 LOOP_STOPPED = "loop stopped"
@@ -50,8 +50,8 @@ class Drafter(NamedTuple):
         is_wrong = NUMBERS_CHANGED in faults or UNIT_CHANGED in faults
         if self.edits and (is_wrong or GROUPED.search(text)):
             comparison = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
-            for start, end, new in sorted(comparison.edits() if comparison else (), reverse=True):
-                text = text[:start] + new + text[end:] if start >= fixed else text
+            edits = comparison.edits() if comparison else ()
+            text = edited(text, [edit for edit in edits if edit[0] >= fixed])
             if text != draft.text:
                 faults = self.checker.faults(source, without_stand_ins(sentence, text))
         if LOOP in faults and LOOP_STOPPED in draft.faults:

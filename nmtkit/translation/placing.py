@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from nmtkit.forced.alignment import Aligner
 from nmtkit.kernels.interface import Floats
 from nmtkit.text.glossary import ATOM
-from nmtkit.text.sentences import Range
+from nmtkit.text.sentences import Edit, Range
 from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translation.hiding import Mark, Word
 
-Edit = tuple[int, int, str]  # Replace text[start:end].
 Flags = NDArray[np.bool_]
 
 # The share of its attention that makes a target word the translation of a source word.

@@ -8,10 +8,10 @@ from nmtkit.forced.alignment import Aligner
 from nmtkit.text.alphabet import without_accents
 from nmtkit.text.casing import lower, upper
 from nmtkit.text.mnemonics import mnemonic_place
-from nmtkit.text.sentences import Range
+from nmtkit.text.sentences import Edit, Range
 from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translation.hiding import Sentence, Word
-from nmtkit.translation.placing import Edit, Placer
+from nmtkit.translation.placing import Placer
 from nmtkit.translation.respelling import Respelling
 from nmtkit.translation.unknown_words import UNKNOWN
 
@@ -36,7 +36,7 @@ def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: st
     missing = [word for word in sentence.stand_ins if not _places(word.wanted, text)]
     if missing := missing + missing_terms(sentence, text):
         placer = Placer(sentence.text, text, aligner, _present(sentence, text))
-        text = _edited(text, placer.words(missing))
+        text = edited(text, placer.words(missing))
     edits = [(*_places(word.wanted, text)[0], word.final) for word in sentence.stand_ins]
     free = _blanked(text, edits)
     respelling, shouted = sentence.respelling, [(0, len(text))]
@@ -54,7 +54,7 @@ def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: st
     if sentence.mnemonic:
         at, sign = mnemonic_place(sentence.mnemonic, free)
         edits.append((at, at, sign))
-    return _edited(letters, edits)
+    return edited(letters, edits)
 
 
 def is_plain(sentence: Sentence) -> bool:
@@ -100,7 +100,7 @@ def _present(sentence: Sentence, text: str) -> list[Range]:
     return stand_ins + terms + _found(UNKNOWN, text)
 
 
-def _edited(text: Sequence[str], edits: list[Edit]) -> str:
+def edited(text: Sequence[str], edits: list[Edit]) -> str:
     parts: list[str] = []
     done = 0
     for start, end, new in sorted(edits, key=_order):
