@@ -37,7 +37,11 @@ def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: st
     if missing := missing + missing_terms(sentence, text):
         placer = Placer(sentence.text, text, aligner, _present(sentence, text))
         text = edited(text, placer.words(missing))
-    edits = [(*_places(word.wanted, text)[0], word.final) for word in sentence.stand_ins]
+    # Two numbers may just have been placed side by side.
+    edits = [
+        (*(_places(word.wanted, text) or _found(word.wanted, text))[0], word.final)
+        for word in sentence.stand_ins
+    ]
     free = _blanked(text, edits)
     respelling, shouted = sentence.respelling, [(0, len(text))]
     is_in_part = respelling.shouted not in ((), ((0, len(sentence.text)),))

@@ -2,8 +2,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nmtkit.translation.hiding import Mark
+from nmtkit.translation.hiding import Mark, Sentence, Word
 from nmtkit.translation.placing import Placer
+from nmtkit.translation.restoring import restore
 
 
 def test_an_emoji_after_the_last_word_stays_there():
@@ -16,3 +17,10 @@ def test_an_emoji_after_the_last_word_stays_there():
     emoji = Mark("😀", source.index("."), None, space_before=True, space_after=False)
     [(start, end, written)] = Placer(source, text, aligner, []).marks([emoji])
     assert text[:start] + written + text[end:] == "Männer die hier stehen 😀."
+
+
+def test_numbers_that_are_placed_side_by_side_are_both_restored():
+    words = Word(0, 2, "23", "%d"), Word(3, 5, "25", "%u")
+    weights = np.array([[1, 1, 0, 0, 0], [0, 0, 0, 1, 1]], np.float32)
+    aligner = SimpleNamespace(character_weights=lambda *_: weights)
+    assert restore(Sentence("%d %u", "23 25", [], words), "多少", aligner, "zh") == "%d%u"
