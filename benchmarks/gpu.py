@@ -24,9 +24,9 @@ from harness import NMTKIT, corpora, heading, measure, row
 from sacrebleu import BLEU
 
 from nmtkit import Translator
-from nmtkit.checkpoint import Checkpoint
 from nmtkit.data.manifest import DataFolder
-from nmtkit.metrics.corpus import corpus_bleu
+from nmtkit.evaluate.metrics import corpus_bleu
+from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.text.lines import read_lines
 
 SECONDS_IN_ALL, SECONDS_FOR_A_PART = 570, 240

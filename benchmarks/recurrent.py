@@ -38,7 +38,7 @@ from training import (
     prepare,
 )
 
-from nmtkit.config.recurrent import PRESETS
+from nmtkit.config.models import RECURRENT_PRESETS
 
 ARCHITECTURES = ("rnnsearch", "luong")
 PARTS = ("training", "decoding")
@@ -62,7 +62,7 @@ class Decoding(NamedTuple):
 
 
 def eole_model(arch: str) -> dict[str, object]:
-    shape = PRESETS[arch]
+    shape = RECURRENT_PRESETS[arch]
     cell = {"rnn_type": shape["cell"].upper(), "hidden_size": shape["width"]}
     encoder = "brnn" if shape["bidirectional"] else "rnn"
     score = shape["attention_score"].replace("concat", "mlp")
@@ -79,7 +79,7 @@ def eole_model(arch: str) -> dict[str, object]:
 
 
 def joey_model(arch: str) -> dict[str, object]:
-    shape = PRESETS[arch]
+    shape = RECURRENT_PRESETS[arch]
     cell = {
         "type": "recurrent",
         "rnn_type": shape["cell"],
@@ -152,7 +152,7 @@ def train(eole: Path, joey: Path, arch: str, timed: bool, folder: Path) -> dict[
         precision = EOLE_PRECISIONS[name]
         speeds[f"eole, {name}"] = eole_speed(eole, eole_model(arch), precision, interval, folder)
     speeds["Joey NMT"] = joey_speed(joey, arch, interval, folder)
-    untied = "--output-width", PRESETS[arch]["width"]
+    untied = "--output-width", RECURRENT_PRESETS[arch]["width"]
     return speeds | {"nmtkit": nmtkit_speed(arch, OUR_INTERVAL, folder, *untied)}
 
 

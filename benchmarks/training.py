@@ -15,7 +15,7 @@ from statistics import harmonic_mean
 
 from harness import NMTKIT, corpora, heading, measure, row
 
-from nmtkit.config.model import PRESETS
+from nmtkit.config.models import TRANSFORMER_PRESETS
 from nmtkit.data.manifest import DataFolder
 
 BATCH_TOKENS = 2048
@@ -54,7 +54,7 @@ def nmtkit_speed(arch: str, interval: int, folder: Path, *flags: object) -> floa
 
 
 def eole_transformer(arch: str) -> dict[str, object]:
-    sizes = PRESETS[arch]
+    sizes = TRANSFORMER_PRESETS[arch]
     return {
         "architecture": "transformer",
         "layers": sizes["encoder_layers"],

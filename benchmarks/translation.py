@@ -90,8 +90,8 @@ def tiny():
 def exported(model):
     # In a process of its own, so that this one stays small.
     script = (
-        "import pathlib, shutil, sys; from nmtkit.importers.locate import load_model; "
-        "from nmtkit.exporters.ctranslate2 import export_ctranslate2; "
+        "import pathlib, shutil, sys; from nmtkit.models.loading import load_model; "
+        "from nmtkit.models.convert.ctranslate2 import export_ctranslate2; "
         "shutil.rmtree(sys.argv[2], ignore_errors=True); "
         "export_ctranslate2(load_model(sys.argv[1]), pathlib.Path(sys.argv[2]), 'int8')"
     )

@@ -1,4 +1,4 @@
-"""The one kind of exception that nmtkit raises on purpose."""
+"""The one kind of exception that nmtkit raises on purpose, and counts for messages."""
 
 
 class NmtkitError(Exception):
@@ -14,3 +14,8 @@ def scores_not_finite() -> NmtkitError:
         "The model's scores are not finite: its weights are damaged, or they overflow. "
         "Use another checkpoint, or --precision fp32."
     )
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 pair` and `2,000 pairs`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

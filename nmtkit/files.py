@@ -1,21 +1,30 @@
-"""Writing files safely: whole or not at all, one job at a time, and with checksums."""
+"""Writing files safely: whole or not at all, one job at a time, and never over an input."""
 
-import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from errno import EINVAL, ENOLCK, ENOSYS, ENOTSUP, EOPNOTSUPP, EPERM
 from pathlib import Path
-
-from zlib_ng import zlib_ng
 
 from nmtkit.errors import NmtkitError
 
 # What a file system answers when it lacks an operation, such as locks or permissions.
 _UNSUPPORTED = EINVAL, ENOLCK, ENOSYS, ENOTSUP, EOPNOTSUPP, EPERM
 LEASE_SECONDS = 15.0
-_BLOCK_BYTES = 1 << 18  # Stays in the CPU's cache between being read and being summed.
+
+# A model or data folder is known by one of these files, if it holds one of these texts.
+_DESCRIPTIONS = {
+    "config.json": (b'"nmtkit-checkpoint"', b'"model_type"'),
+    "manifest.json": (b'"nmtkit-data"',),
+}
+# The files of such a folder that its description need not name.
+_UNLISTED = (
+    *("*.safetensors", "*.index.json", "pytorch_model*.bin", "*.spm", "*.model", "*vocab.json"),
+    *("tokenizer*.json", "*_config.json", "training.json", "settings.json", "*SUMS"),
+)
+
+PRIVATE = 0o700
 
 
 @contextmanager
@@ -74,35 +83,6 @@ def locked(path: Path, refusal: str | None) -> Iterator[None]:
         yield
 
 
-def checksum(data: bytes | memoryview, previous: int = 0) -> int:
-    """The CRC-32 that `zlib.crc32` gives, several times faster. For an array, pass its `.data`."""
-    return zlib_ng.crc32(data, previous)
-
-
-def json_checksum(value: object) -> int:
-    """Of the content, so that a change of line ends or of layout is no damage."""
-    return checksum(json.dumps(value, sort_keys=True).encode())
-
-
-def file_checksum(path: Path) -> int:
-    """The `checksum` of a file's bytes, in constant memory."""
-    total, block = 0, memoryview(bytearray(_BLOCK_BYTES))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(block):
-            total = checksum(block[:count], total)
-    return total
-
-
-def verify(path: Path, expected: int, remedy: str) -> None:
-    if file_checksum(path) != expected:
-        raise damaged(path, remedy)
-
-
-def damaged(path: Path, remedy: str) -> NmtkitError:
-    """`remedy` is a whole sentence."""
-    return NmtkitError(f"{path} is damaged: it has changed since nmtkit wrote it. {remedy}")
-
-
 def is_plain_file_name(path: Path) -> bool:
     """Not that of a folder, a device or a pipe."""
     return path.is_file() or not path.exists()
@@ -148,3 +128,65 @@ def _if_supported() -> Iterator[None]:
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
+
+
+def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """No output may replace an input, another output, or a file of any model or data folder."""
+    taken = {path.resolve() for path in inputs if path and path.is_file()}
+    taken.add(Path("/dev/stdin").resolve())  # The file that the shell redirected, if any.
+    for path in outputs:
+        if path and path.is_dir():
+            raise NmtkitError(f"{path} is a folder. Name a file to write.")
+        if path and str(path) != "-" and is_plain_file_name(path):
+            if (real := real_path(path)) in taken:
+                raise NmtkitError(f"{path} is also an input or another output. Give it a new name.")
+            # Both, since the files of a model in Hugging Face's cache are links.
+            if _is_of_model_or_data(path) or _is_of_model_or_data(real):
+                raise NmtkitError(
+                    f"{path} is part of a model or a data folder. Give the output another name."
+                )
+            taken.add(real)
+
+
+def _is_of_model_or_data(path: Path) -> bool:
+    """Other files may lie in such a folder, as earlier translations often do."""
+    if not path.is_file():
+        return False
+    if path.name == "metrics.jsonl" and path.with_name(".nmtkit-run").exists():
+        return True
+    for name, signs in _DESCRIPTIONS.items():
+        description = path.with_name(name)
+        text = description.read_bytes() if description.is_file() else b""
+        if any(sign in text for sign in signs):
+            listed = b'"%s"' % os.fsencode(path.name) in text and bool(path.suffix)
+            return listed or any(map(path.match, (name, *_UNLISTED)))
+    return False
+
+
+@contextmanager
+def claimed(workspace: Path, refusal: str) -> Iterator[None]:
+    """The job keeps its work in subfolders. If it leaves none, the workspace is removed."""
+    workspace.mkdir(PRIVATE, parents=True, exist_ok=True)
+    lock, is_empty = workspace / "lock", False
+    try:
+        with locked(lock, refusal):
+            try:
+                yield
+            finally:
+                is_empty = not subfolders(workspace)
+    finally:
+        # Not sooner: NFS and Windows keep a file, and so its folder, for as long as it is open.
+        if is_empty:
+            with suppress(OSError):  # The next job may be here already.
+                lock.unlink()
+                workspace.rmdir()
+
+
+def subfolders(workspace: Path) -> list[Path]:
+    return [path for path in workspace.glob("*") if path.is_dir()]
+
+
+def clear(workspace: Path) -> None:
+    for folder in subfolders(workspace):
+        # On NFS a file that is still open cannot go yet. It is left for the next job.
+        shutil.rmtree(folder, ignore_errors=True)

@@ -109,11 +109,11 @@ def data_folder(nmtkit, corpus, tmp_path_factory):
 @pytest.fixture(scope="session")
 def make_checkpoint(data_folder):
     """Build a small untrained `Checkpoint`; keywords replace fields of its configuration."""
-    from nmtkit.checkpoint import Checkpoint, Direction
-    from nmtkit.config.families import PRESETS, family_of
+    from nmtkit.config.models import PRESETS, family_of
     from nmtkit.data.manifest import DataFolder
     from nmtkit.kernels.reference import TorchKernels
-    from nmtkit.models.families import build_model
+    from nmtkit.models.checkpoint import Checkpoint, Direction
+    from nmtkit.models.stepping import build_model
     from nmtkit.models.weights import Weights
 
     tokenizers = DataFolder.open(data_folder).tokenizers
@@ -246,7 +246,7 @@ def any_checkpoint(request, make_checkpoint):
 def t5_small():
     """The name of the published model, once it is in the cache."""
     from nmtkit.errors import DownloadError
-    from nmtkit.importers.locate import load_model
+    from nmtkit.models.loading import load_model
 
     try:
         load_model(name := "google-t5/t5-small")

@@ -9,9 +9,9 @@ import zlib
 import pytest
 
 from nmtkit import files
+from nmtkit.checksums import checksum, verify
 from nmtkit.errors import NmtkitError
-from nmtkit.files import checksum, locked, staged, verify
-from nmtkit.overwriting import refuse_overwriting
+from nmtkit.files import locked, refuse_overwriting, staged
 
 KILLED_HOLDER = """
 import fcntl, os, pathlib, socket, sys

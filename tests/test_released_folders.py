@@ -15,7 +15,7 @@ import pytest
 
 from nmtkit import Translator
 from nmtkit.errors import DownloadError
-from nmtkit.importers.locate import load_model
+from nmtkit.models.loading import load_model
 
 SEARCH = {"raw": True, "precision": "fp32", "threads": 1, "max_len_a": 0, "max_len_b": 12}
 TRANSLATIONS = {
@@ -43,7 +43,7 @@ def unpacked(release, tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NMTKIT_CACHE", "cache")
-    monkeypatch.setattr("nmtkit.importers.huggingface.download", unreachable)
+    monkeypatch.setattr("nmtkit.models.convert.huggingface.download", unreachable)
 
 
 @pytest.mark.parametrize(("release", "model"), TRANSLATIONS)

@@ -1,14 +1,50 @@
-"""All the checks on a translation, for one pair of languages."""
+"""The checks on a translation: for loops, omissions, its language and its numbers."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import groupby, pairwise
 
-from nmtkit.checks.language import is_in_other_language, is_untranslated
-from nmtkit.checks.length import is_much_shorter, is_of_usual_length
-from nmtkit.checks.loops import loops
+import regex
+
 from nmtkit.checks.numbers import DIGIT, Comparison
-from nmtkit.text.language_id import label_of
+from nmtkit.text.language_id import label_of, log_likelihoods
 from nmtkit.text.languages import language_of
+
+_WORD = regex.compile(r"\w+")
+_UNSPACED = re.compile("[\u0e00-\u109f\u3040-\u9fff]")
+_LETTER = regex.compile(r"\p{L}")
+_THRICE = regex.compile(r"(.{1,200}?)\1{2,}")
+_THRICE_IN_A_WORD = regex.compile(r"(\S{1,200}?)\1{2,}")
+_SHORTEST_LOOP = 9  # Bytes, so that "www" and "hahaha" are none.
+_FEWEST_ECHOES = 6  # More than the groups of zeros in a large number.
+_LONG_WORD = 24
+# In words: a clause, which it is a fault to say even twice in a row.
+_CLAUSE = range(5, 60)
+
+# The Latin letters that it takes to say as much as one character of these scripts does.
+_WEIGHTS = {
+    re.compile("[\u3400-\u9fff\uf900-\ufaff]"): 3.3,  # Han
+    re.compile("[\u3040-\u30ff]"): 1.4,  # Kana
+    re.compile("[\uac00-\ud7af]"): 2.3,  # Hangul
+    re.compile("[\u1200-\u139f]"): 1.7,  # Ethiopic
+    re.compile("[\u0590-\u06ff]"): 1.25,  # Hebrew and Arabic
+    re.compile("[\u0e00-\u0eff]"): 1.1,  # Thai and Lao
+}
+_WORDINESS = dict.fromkeys(["de", "nl", "fr", "es", "it", "pt", "ca", "ro", "el"], 1.13)
+_OTHER_SCRIPT = re.compile("[\u0590-\uffff]")
+# The share that must be left, less an allowance that lets short sentences vary more.
+_LEAST_SHARE = 0.75
+_ALLOWANCE = 1.8
+
+_SIGNS = "!\"'(),.:;?[]«»“”„‘’¿¡…。、，！？"
+# In nats, by which a language must be likelier than the target.
+_COPIED_MARGIN = 8.0
+_OTHER_MARGIN = 15.0
+# Copied words without a capital, since names are rightly copied.
+_FEWEST_IN_ALL, _FEWEST_IN_A_STRETCH = 2, 5
+_MOST = 0.75
 
 LOOP = "loop"
 OMISSION = "likely omission"
@@ -16,6 +52,130 @@ NUMBERS_CHANGED = "numbers changed"
 UNIT_CHANGED = "unit changed"
 UNTRANSLATED = "untranslated"
 WRONG_LANGUAGE = "wrong language"
+
+
+def loops(translation: str, originals: Sequence[str]) -> bool:
+    tokens = translation.lower().replace(",", "").split()
+    if not (_may_loop(tokens) or _UNSPACED.search(translation)):
+        return False
+    if _doubles(tokens, _CLAUSE) and not any(
+        _doubles(_WORD.findall(text.lower()), range(2, _CLAUSE.stop)) for text in originals
+    ):
+        return True
+    # Once more than an original has it is a miscount, not a loop.
+    return any(
+        (times := count(translation)) and all(times > count(text) + 1 for text in originals)
+        for count in (_repeats, _echoes)
+    )
+
+
+def _may_loop(tokens: list[str]) -> bool:
+    """Far quicker than looking, and false for most lines."""
+    if max(map(len, tokens), default=0) >= _LONG_WORD:
+        return True
+    if len(set(tokens)) == len(tokens):
+        return False
+    pairs = set(pairwise(tokens))
+    return len(pairs) < len(tokens) - 1 or any(first == second for first, second in pairs)
+
+
+def _doubles(words: list[str], lengths: range) -> bool:
+    """Whether a phrase of one of these lengths stands twice in a row."""
+    return any(
+        words[at : at + length] == words[at + length : at + 2 * length]
+        for at, word in enumerate(words)
+        for length, later in enumerate(words[at + lengths.start : at + lengths.stop], lengths.start)
+        if later == word
+    )
+
+
+def _echoes(text: str) -> int:
+    """The most times in a row that one number or sign stands alone, or 0 if that is few."""
+    runs = (len(list(run)) for token, run in groupby(text.split()) if not _LETTER.search(token))
+    return max((times for times in runs if times >= _FEWEST_ECHOES), default=0)
+
+
+def _repeats(text: str) -> int:
+    """The most times in a row that some words are said, or 0 if that is under three."""
+    words = _WORD.findall(text.casefold())
+    # Most lines have no word three times, and the narrower search is many times faster.
+    pattern = _THRICE
+    if max(Counter(words).values(), default=0) < 3:
+        pattern, words = _THRICE_IN_A_WORD, [w for w in words if len(w.encode()) >= _SHORTEST_LOOP]
+    runs = (run for run in pattern.finditer(" ".join(words) + " ") if _LETTER.search(run[1]))
+    long_runs = (run for run in runs if len(run[0].encode()) >= _SHORTEST_LOOP)
+    return max((len(run[0]) // len(run[1]) for run in long_runs), default=0)
+
+
+def is_much_shorter(source: str, translation: str, languages: tuple[str, str]) -> bool:
+    size = _size(source, languages[0])
+    return _size(translation, languages[1]) < _LEAST_SHARE * size - _ALLOWANCE * size**0.5 - 4
+
+
+def is_of_usual_length(source: str, translation: str, languages: tuple[str, str]) -> bool:
+    return _size(translation, languages[1]) >= _LEAST_SHARE * _size(source, languages[0])
+
+
+def _size(text: str, language: str) -> float:
+    """In the letters that English would take."""
+    size: float = len(text)
+    if not text.isascii() and _OTHER_SCRIPT.search(text):
+        size += sum(len(each.findall(text)) * (weight - 1) for each, weight in _WEIGHTS.items())
+    return size / _WORDINESS.get(language_of(language), 1)
+
+
+def is_untranslated(source: str, translation: str, target: str, strict: bool = False) -> bool:
+    """Whether most of it, or a stretch, is copied and not in the target language."""
+    if strict and _lead_over(target, translation) > _COPIED_MARGIN / 2:
+        return True
+    # Most translations are settled by this, at a tenth of the cost.
+    shared = set(source.lower().split()).intersection(translation.lower().split())
+    if len(shared) < 3 and source != translation and not strict:
+        return False
+    given, words = {word.lower(): word for word in _words(source)}, _words(translation)
+    # With a capital on either side, it may be a name.
+    copies = [min(given.get(word.lower(), ""), word) for word in words]
+    runs = [list(run) for copied, run in groupby(copies, bool) if copied]
+    suspects = [run for run in runs if _common_words(run) >= _FEWEST_IN_A_STRETCH - 2 * strict]
+    if len(copied := list(filter(None, copies))) >= (0.5 if strict else _MOST) * len(words):
+        common = _common_words(copied)
+        if common and not any(word[0].isupper() for word in copied[1:]):
+            common += copied[0].istitle()  # Its capital is the sentence's.
+        suspects += [copied] if common >= _FEWEST_IN_ALL else []
+    margin = 0 if strict else _COPIED_MARGIN
+    return any(_lead_over(target, " ".join(each)) > margin for each in suspects)
+
+
+def is_in_other_language(
+    source: str, translation: str, target: str, others: Collection[str] | None
+) -> bool:
+    """Going by the words that it did not copy. `others` are the labels to try, or None for all."""
+    given = set(_words(source))
+    own = " ".join(word for word in _words(translation) if word not in given)
+    # Among many languages, one is bound to be close.
+    margin = _OTHER_MARGIN if others and len(others) < 5 else 2 * _OTHER_MARGIN + len(own) / 4
+    return _lead_over(target, own, others) > margin
+
+
+def _words(text: str) -> list[str]:
+    return [word for token in text.split() if (word := token.strip(_SIGNS)) and word[0].isalpha()]
+
+
+def _common_words(words: list[str]) -> int:
+    """A run of Chinese or Thai is many words, and a name or an identifier is none."""
+    return sum(
+        len(word) // 3
+        if "\u0e00" <= word[0] < "\u1100" or word[0] >= "\u3040"
+        else word == word.lower() and (word.isalpha() or not word.isascii())
+        for word in words
+    )
+
+
+def _lead_over(target: str, text: str, others: Collection[str] | None = None) -> float:
+    if not text or not (label := label_of(target)):
+        return 0
+    scores = log_likelihoods(text)
+    return max(scores[each] for each in others or scores) - scores[label]
 
 
 class Checker:

@@ -8,9 +8,18 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 
-from nmtkit.checks.quantities import Quantity, decimal_sign, in_notation, quantities, spellings
-from nmtkit.checks.units import currency_sign, lexicon, scale_name, unit_name
-from nmtkit.text.locales import locale_of
+from nmtkit.checks.quantities import (
+    Quantity,
+    currency_sign,
+    decimal_sign,
+    in_notation,
+    lexicon,
+    quantities,
+    scale_name,
+    spellings,
+    unit_name,
+)
+from nmtkit.text.languages import locale_of
 from nmtkit.text.sentences import Edit
 
 DIGIT = re.compile(r"\d")

@@ -1,13 +1,16 @@
-"""The numbers of a text by their values, each with the currency or unit beside it."""
+"""The numbers of a text by their values, each with its scale, currency or unit from CLDR."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from difflib import SequenceMatcher
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nmtkit.checks.units import Lexicon, Unit
-from nmtkit.text.locales import locale_of
+from nmtkit.text.languages import locale_of
+
+if TYPE_CHECKING:
+    from babel import Locale
 
 _NUMERAL = re.compile(r"\d{1,3}(?:[\s'’٬]\d{3})+(?:[.,٫]\d+)?(?!\d)|\d+(?:[.,٫]\d+)*")
 _DIGITS = re.compile(r"\d+")
@@ -28,6 +31,212 @@ _IDIOMS = {
     "de": {2: "beide|doppel", 12: "dutzend", 24: "rund um die uhr", 50: "hälfte", 100: "hundert"},
     "fr": {2: "double|second", 12: "douzaine", 50: "moitié", 1000: "millier"},
 }
+
+
+class Unit(NamedTuple):
+    code: str  # CLDR's.
+    root: str  # Units with one root are spoken of alike, as miles are in miles per hour.
+    size: float = 0  # In the base unit of its dimension, if it converts by a factor.
+
+    @property
+    def dimension(self) -> str:
+        return "currency" if self.code.isupper() else self.code.partition("-")[0]
+
+
+_SIZES: dict[str, dict[str, float]] = {
+    "length": {
+        **{"millimeter": 1e-3, "centimeter": 0.01, "meter": 1, "kilometer": 1e3},
+        **{"inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.3},
+    },
+    "area": {
+        **{"square-meter": 1, "hectare": 1e4, "square-kilometer": 1e6},
+        **{"square-foot": 0.0929, "acre": 4047, "square-mile": 2.59e6},
+    },
+    "mass": {
+        **{"milligram": 1e-6, "gram": 1e-3, "kilogram": 1, "tonne": 1e3},
+        **{"ounce": 0.02835, "pound": 0.4536},
+    },
+    "volume": {"milliliter": 1e-3, "liter": 1, "gallon": 3.785},
+    "speed": {"kilometer-per-hour": 1, "mile-per-hour": 1.609},
+    "duration": {"minute": 1 / 60, "hour": 1, "day": 24, "week": 168, "month": 730, "year": 8760},
+    "digital": {"kilobyte": 1e3, "megabyte": 1e6, "gigabyte": 1e9, "terabyte": 1e12},
+    "temperature": {"celsius": 0, "fahrenheit": 0},
+    "concentr": {"percent": 0},
+}
+UNITS = {
+    name: Unit(f"{dimension}-{name}", name.removeprefix("square-").partition("-")[0], size)
+    for dimension, sizes in _SIZES.items()
+    for name, size in sizes.items()
+}
+# A currency goes by the word that its name shares with a sister's: US and Australian "dollars".
+_CURRENCIES = {
+    "USD": ("AUD", "$ CAD NZD HKD"),
+    "EUR": ("EUR", "€"),
+    "GBP": ("EGP", "£"),
+    "JPY": ("JPY", "¥ ￥"),
+    "CNY": ("CNY", "¥ ￥ RMB"),
+    "CHF": ("BIF", ""),
+    "INR": ("PKR", "₹ Rs Rs."),
+    "RUB": ("BYN", "₽"),
+    "KRW": ("KPW", "₩"),
+    "MXN": ("ARS", "$"),
+    "SEK": ("NOK", "NOK DKK"),
+}
+UNITS |= {code: Unit(code, code) for code in _CURRENCIES}
+# Usual in text, but not in CLDR.
+_FURTHER_NAMES = {
+    "en": {
+        **{"per cent": "percent", "pct": "percent", "lbs": "pound", "kph": "kilometer-per-hour"},
+        **{"tons": "tonne", "ton": "tonne", "tonnes": "tonne", "kilos": "kilogram"},
+        **{"yen": "JPY", "yuan": "CNY", "square foot": "square-foot"},
+    },
+    "de": {"Stundenkilometer": "kilometer-per-hour", "Kilo": "kilogram", "jährig": "year"},
+    "fr": {"milles": "mile", "verges": "yard", "pourcent": "percent", "p. 100": "percent"},
+    "ja": {"歳": "year"},
+}
+_FURTHER_SCALES = {"bn": 10**9, "mn": 10**6, "tn": 10**12, "千": 10**3, "百万": 10**6}
+_NOT_UNITS = {"in", "in.", "an", "a", "″", "′", "°", "#", '"', "'"}
+_SHORTEST_INFLECTED = 5
+
+
+class Lexicon:
+    """Of the first language. It borrows from the others, as translations do, and from English."""
+
+    def __init__(self, codes: Iterable[str]) -> None:
+        self._units: dict[str, tuple[Unit, ...]] = {}
+        self._scales = dict(_FURTHER_SCALES)
+        for locale in filter(None, map(locale_of, ["en-GB", "en", *reversed(list(codes))])):
+            own: dict[str, tuple[Unit, ...]] = {}
+            for name, unit in _unit_names(locale):
+                if unit not in (others := own.get(name.lower(), ())):
+                    own[name.lower()] = *others, unit
+            self._units |= own
+            self._scales |= {name.lower(): scale for name, scale in _scale_names(locale)}
+        money = [name for name, units in self._units.items() if _is_currency_sign(name, units)]
+        self._scale = re.compile(
+            rf"[\s-]?{_any_of(self._scales)}(?:(?<=\b\w{{3}})\.(?= ))?", re.IGNORECASE
+        )
+        self._after = re.compile(rf"[\s-]?(?:de |d['’]|US-)?{_any_of(self._units)}", re.IGNORECASE)
+        self._before = re.compile(rf"{_any_of(money, after_letter=False)}\s?\Z", re.IGNORECASE)
+
+    def scale_after(self, text: str, at: int) -> tuple[int, int]:
+        """The factor that a word such as "million" at this offset gives, and where it ends."""
+        found = self._scale.match(text, at)
+        if found and (unit := self._after.match(text, at)) and unit.end(1) > found.end(1):
+            found = None  # French "milles" are miles, and no thousands.
+        return (self._scales.get(found[1].lower(), 1), found.end()) if found else (1, at)
+
+    def unit_beside(self, text: str, start: int, end: int) -> tuple[tuple[Unit, ...], int, int]:
+        """What the unit of the number text[start:end] may be, and where its name stands."""
+        before = self._before.search(text, max(start - 5, 0), start)
+        if found := before or self._after.match(text, end):
+            stop = found.end(1) if before else found.end()
+            return self._units.get(found[1].lower(), ()), found.start(1), stop
+        return (), end, end
+
+    def mentions(self, text: str, units: Iterable[Unit]) -> bool:
+        """Whether one of the units is named anywhere, even within a word."""
+        roots, text = {unit.root for unit in units}, text.lower()
+        return any(
+            name in text and (len(name) > 2 or not name.isascii() or name in _signs_and_words(text))
+            for name, named in self._units.items()
+            if any(unit.root in roots for unit in named)
+        )
+
+
+@cache
+def lexicon(*codes: str) -> Lexicon:
+    return Lexicon(codes)
+
+
+def unit_name(unit: Unit, amount: float, locale: "Locale") -> str | None:
+    """In full, as it follows that amount."""
+    names = _currency_names(unit.code, locale) if unit.code.isupper() else _names(unit, locale)
+    return names.get(locale.plural_form(amount)) or names.get("other")
+
+
+def currency_sign(unit: Unit) -> str:
+    return next((sign for sign in _CURRENCIES[unit.code][1].split() if len(sign) == 1), unit.code)
+
+
+def scale_name(scale: int, amount: float, locale: "Locale") -> str | None:
+    for form in locale.plural_form(amount), "other":
+        pattern = locale.compact_decimal_formats["long"].get(form, {}).get(str(scale))
+        if pattern and pattern.pattern.count("0") == 1 and pattern.pattern != "0":
+            return pattern.pattern.replace("0", "").replace("'", "")
+    return None
+
+
+def _unit_names(locale: "Locale") -> Iterator[tuple[str, Unit]]:
+    for unit in UNITS.values():
+        if unit.code.isupper():
+            signs = _CURRENCIES[unit.code][1].split()
+            names = [unit.code, *signs, *_currency_names(unit.code, locale).values()]
+        else:
+            # Abbreviated times are single letters, or mean the time of day.
+            short = {} if unit.dimension == "duration" else _names(unit, locale, "short")
+            names = [*_names(unit, locale).values(), *short.values()]
+        yield from ((name, unit) for name in names if name and name not in _NOT_UNITS)
+    for name, unit_key in _FURTHER_NAMES.get(locale.language, {}).items():
+        yield name, UNITS[unit_key]
+
+
+def _names(unit: Unit, locale: "Locale", length: str = "long") -> dict[str, str]:
+    """By plural form. Babel formats a unit, but has no public way to list its forms."""
+    patterns = locale._data["unit_patterns"].get(unit.code, {}).get(length, {})
+    return {
+        form: " ".join(pattern.replace("{0}", "").split())
+        for form, pattern in patterns.items()
+        if form != "per" and "{0}" in pattern
+    }
+
+
+def _currency_names(code: str, locale: "Locale") -> dict[str, str]:
+    from babel.numbers import get_currency_name
+
+    names = {}
+    for amount in 1, 2, 5, 100:
+        own, sister = (
+            get_currency_name(each, amount, locale) for each in (code, _CURRENCIES[code][0])
+        )
+        start, _, size = SequenceMatcher(None, own.lower(), sister.lower()).find_longest_match()
+        # Whole words only: "Schwedische Kronen" and "Norwegische Kronen" share more than one.
+        shared = re.findall(r"(?<![^\W\u3040-\u9fff])\w+", own)
+        shared = [word for word in shared if word in own[start : start + size]]
+        name = max(shared, key=len, default=own[start : start + size].strip())
+        names[locale.plural_form(amount)] = name if len(name) > 1 else own
+    return names | {"other": names.get("other", name)}
+
+
+def _scale_names(locale: "Locale") -> Iterator[tuple[str, int]]:
+    for length in "short", "long":
+        for patterns in locale.compact_decimal_formats.get(length, {}).values():
+            for magnitude, pattern in patterns.items():
+                name = pattern.pattern.replace("0", "").replace("'", "").strip().rstrip(".")
+                zeros = pattern.pattern.count("0")
+                if zeros and (len(name) > 1 or not name.isascii()):
+                    yield name, int(magnitude) // 10 ** (zeros - 1)
+
+
+def _is_currency_sign(name: str, units: Iterable[Unit]) -> bool:
+    """Or a code. These may stand before their number."""
+    is_code = name.upper() in _CURRENCIES or name in ("rs", "rs.", "rmb")
+    return is_code or (
+        not name.isalpha() and len(name) == 1 and all(u.code.isupper() for u in units)
+    )
+
+
+def _any_of(names: Iterable[str], after_letter: bool = True) -> str:
+    """A pattern for whole names, the longest first. Its group leaves out an inflected ending."""
+    alternatives = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
+    letter = r"[a-zà-öø-ÿ\u0100-\u052f]"
+    start = "" if after_letter else rf"(?:(?<!{letter})|(?!{letter}))"
+    ending = rf"(?:(?<={letter}{{{_SHORTEST_INFLECTED}}}){letter}{{1,2}})?"
+    return start + "(" + alternatives.replace(r"\ ", r"\s") + rf"){ending}(?!(?<={letter}){letter})"
+
+
+def _signs_and_words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d]+|\S", text)
 
 
 class Quantity(NamedTuple):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from nmtkit.cli import options
-from nmtkit.config.attention import PICTURES, AttentionConfig
+from nmtkit.config.scoring import PICTURES, AttentionConfig
 from nmtkit.errors import NmtkitError
 
 if TYPE_CHECKING:
-    from nmtkit.metrics.links import LinkScore
-    from nmtkit.reports.alignment.inputs import Line
-    from nmtkit.reports.alignment.models import Models
+    from nmtkit.align.inputs import Line
+    from nmtkit.align.models import Models
+    from nmtkit.text.links import LinkScore
 
 
 @click.command()
@@ -50,7 +50,7 @@ def align_viz(
     nmtkit align-viz -m en-de --reverse-model de-en -i a.en --target a.de --format pharaoh
     nmtkit align-viz -m captioner --source photos.txt -o attention.html
     """
-    from nmtkit.overwriting import refuse_overwriting
+    from nmtkit.files import refuse_overwriting
     from nmtkit.text.lines import input_name, is_standard_stream, open_output
 
     to_file = not is_standard_stream(output)
@@ -65,8 +65,8 @@ def align_viz(
         raise NmtkitError(f"A picture needs a file. Add -o FILE.{kind}.")
     refuse_overwriting([source, target, gold, images], [output])
 
-    from nmtkit.reports.alignment.inputs import Files, read_input
-    from nmtkit.reports.alignment.models import Models
+    from nmtkit.align.inputs import Files, read_input
+    from nmtkit.align.models import Models
 
     models = Models(model, reverse_model, config, translates=not target)
     files = Files(source, target, gold, images, encoding, models.checkpoint.captions)
@@ -95,8 +95,8 @@ def _show(
     photos: str | None,
 ) -> "LinkScore":
     """`photos` names their list, if they are what to draw on."""
-    from nmtkit.reports.alignment.artist import Artist
-    from nmtkit.reports.alignment.links import link_lines
+    from nmtkit.align.artist import Artist
+    from nmtkit.align.links import link_lines
     from nmtkit.text.lines import open_output
 
     if kind is None:

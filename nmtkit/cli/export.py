@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from nmtkit.cli import options
-from nmtkit.config.export import ExportConfig
+from nmtkit.config.translation import ExportConfig
 
 
 @click.command()
@@ -37,9 +37,9 @@ def export(
     if source and config.format != "nmtkit":
         raise click.UsageError("--source checks nmtkit's own format only. Leave it out.")
 
-    from nmtkit.reports.descriptions import export_lines
-    from nmtkit.reports.progress import progress
-    from nmtkit.translation.exporting import Check, export_model
+    from nmtkit.cli.descriptions import export_lines
+    from nmtkit.jobs.export import Check, export_model
+    from nmtkit.terminal import progress
 
     texts = [path for path in (source, reference) if path]
     report = export_model(

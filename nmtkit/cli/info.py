@@ -14,7 +14,7 @@ def info(path: str, as_json: bool) -> None:
     PATH is a folder from `preprocess`, or anything that `translate -m` takes, with the same
     default.
     """
-    from nmtkit.reports.descriptions import describe, description_lines
+    from nmtkit.cli.descriptions import describe, description_lines
 
     found = describe(path)
     click.echo(json.dumps(found, indent=2) if as_json else "\n".join(description_lines(found)))

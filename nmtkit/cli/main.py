@@ -1,5 +1,6 @@
 """The `nmtkit` command: finds the subcommand, and turns mistakes into one message."""
 
+import copy
 import importlib
 import logging
 import signal
@@ -10,10 +11,16 @@ from typing import Any
 
 import click
 
-from nmtkit.cli.repeats import refuse_repeated_inputs
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.memory import is_out_of_memory
+from nmtkit.kernels.backends import is_out_of_memory
 from nmtkit.version import VERSION
+
+# The options of text or path type that are settings, not inputs. A later value overrides an
+# earlier one, as it does for every number and choice, so a script can append to its usual flags.
+_SETTINGS = {
+    *("--arch", "--max-time", "--device", "--encoding", "--length-buckets"),
+    *("--output", "--destdir", "--save-dir", "--tensorboard-logdir"),
+}
 
 COMMANDS = (
     "train-bpe",
@@ -26,6 +33,34 @@ COMMANDS = (
     "export",
     "info",
 )
+
+
+def refuse_repeated_inputs(command: click.Command, words: list[str]) -> None:
+    if isinstance(command, click.Group):
+        if words and words[0] in command.commands:
+            refuse_repeated_inputs(command.commands[words[0]], words[1:])
+        return
+    parameters = [copy.copy(parameter) for parameter in command.params]
+    inputs = list(filter(_is_single_input, parameters))
+    for option in inputs:
+        option.multiple = True
+    collector = click.Command(command.name, params=parameters)
+    # Other mistakes are left to the real parse.
+    parser = collector.make_parser(click.Context(collector, resilient_parsing=True))
+    given, *_ = parser.parse_args(list(words))
+    for option in inputs:
+        if len(values := list(dict.fromkeys(given.get(str(option.name), ())))) > 1:
+            raise click.UsageError(
+                f"{option.opts[-1]} takes one value, but is given {' and '.join(values)}. "
+                "Keep one, or run the command once for each."
+            )
+
+
+def _is_single_input(parameter: click.Parameter) -> bool:
+    if not isinstance(parameter, click.Option) or parameter.multiple:
+        return False
+    is_text = parameter.type.name.lower() in ("text", "path")
+    return is_text and _SETTINGS.isdisjoint(parameter.opts)
 
 
 class Toolkit(click.Group):
@@ -78,9 +113,9 @@ def _as_messages() -> Iterator[None]:
 
 def _harmless(message: str) -> str:
     """Messages quote file names and text, whose escape codes would drive the terminal."""
-    from nmtkit.reports.harmless import harmless_message
+    from nmtkit.terminal import sanitize_message
 
-    return harmless_message(message)
+    return sanitize_message(message)
 
 
 class NoticeHandler(logging.Handler):

@@ -8,10 +8,8 @@ from typing import Any
 import click
 
 from nmtkit.cli import options
-from nmtkit.config.pictures import PictureConfig
-from nmtkit.config.preparation import CorpusConfig, TrainingText, VocabularyConfig
-from nmtkit.errors import NmtkitError
-from nmtkit.plural import counted
+from nmtkit.config.preparation import CorpusConfig, PictureConfig, TrainingText, VocabularyConfig
+from nmtkit.errors import NmtkitError, counted
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +71,9 @@ def preprocess(
     if valid and job["corpus"].holdout:
         raise NmtkitError("Give --validpref or --holdout, not both.")
 
-    from nmtkit.preparation.preprocess import Preprocessor
-    from nmtkit.reports.progress import progress
-    from nmtkit.reports.splits import split_line
+    from nmtkit.cli.descriptions import split_line
+    from nmtkit.prepare.preprocess import Preprocessor
+    from nmtkit.terminal import progress
 
     job |= {"texts": TrainingText.listed(trainpref, weight), "bpe": _load(bpe) if bpe else None}
     job |= {"valid": valid, "test": test, "runtime": runtime, "progress": progress}
@@ -96,7 +94,7 @@ def preprocess(
 def _load(bpe: Path) -> Any:
     """A SentencePiece file, or the tokenizers of anything that `translate -m` takes."""
     if bpe.is_dir() or not (bpe.exists() or bpe.suffix == ".model"):
-        from nmtkit.importers.locate import load_model
+        from nmtkit.models.loading import load_model
 
         return load_model(bpe).tokenizers
     from nmtkit.text.tokenizer import Tokenizer

@@ -59,9 +59,9 @@ def export(
     if not (source or reference):
         raise click.UsageError("Raters need something to compare with. Give --source, -r or both.")
 
-    from nmtkit.overwriting import refuse_overwriting
-    from nmtkit.reports.ratings.export import export_sheet
-    from nmtkit.reports.scores.inputs import TestFiles
+    from nmtkit.evaluate.inputs import TestFiles
+    from nmtkit.evaluate.sheet_export import export_sheet
+    from nmtkit.files import refuse_overwriting
 
     files = TestFiles(systems, names, [reference] if reference else [], source, docs)
     refuse_overwriting(files.paths, [output, key])
@@ -75,10 +75,10 @@ def export(
 @click.option("--json", "for_programs", is_flag=True, help="Print one JSON object.")
 def read(sheets: tuple[Path, ...], key: Path, output: Path | None, for_programs: bool) -> None:
     """Sum up filled SHEETS, one from each rater."""
-    from nmtkit.overwriting import refuse_overwriting
-    from nmtkit.reports.ratings.key import Key
-    from nmtkit.reports.ratings.sheets import read_sheets
-    from nmtkit.reports.ratings.study import Study
+    from nmtkit.evaluate.sheet_key import Key
+    from nmtkit.evaluate.sheets import read_sheets
+    from nmtkit.evaluate.study import Study
+    from nmtkit.files import refuse_overwriting
     from nmtkit.text.lines import open_output
 
     refuse_overwriting([*sheets, key], [output])

@@ -12,9 +12,8 @@ import click
 from click.core import ParameterSource
 
 from nmtkit.cli import options
-from nmtkit.config.attention import PICTURES
 from nmtkit.config.schema import Settings
-from nmtkit.config.scoring import DEFAULT_METRICS, METRICS, AnalysisConfig, ForcedConfig
+from nmtkit.config.scoring import DEFAULT_METRICS, METRICS, PICTURES, AnalysisConfig, ForcedConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +110,7 @@ def score(
     nmtkit score -r test.de old.de new.de --source test.en --html report.html
     nmtkit score -m checkpoints --source crawl.en < crawl.de
     """
-    from nmtkit.overwriting import refuse_overwriting
+    from nmtkit.files import refuse_overwriting
 
     translations = [hypotheses, *systems] if hypotheses or not systems else [*systems]
     refuse_overwriting(
@@ -124,13 +123,13 @@ def score(
         unused = {"systems", "references", "hypotheses", "source", "docs", "images", "nbest"}
         _refuse(unused, "does not go with --contrastive")
         options.collect_garbage_seldom()
-        from nmtkit.reports.scores.contrastive import report_contrasts
+        from nmtkit.evaluate.contrastive_report import report_contrasts
 
         report_contrasts(model, contrastive, output, config, encoding, for_programs)
     elif references:
         _check_flags_for_references(plot)
-        from nmtkit.reports.scores.inputs import TestFiles
-        from nmtkit.reports.scores.report import Outputs, report_scores
+        from nmtkit.evaluate.inputs import TestFiles
+        from nmtkit.evaluate.report import Outputs, report_scores
 
         files = TestFiles(translations, names, references, source, docs)
         texts = files.read(encoding)
@@ -143,7 +142,7 @@ def score(
     elif source:
         _check_flags_for_a_model(config, len(translations))
         options.collect_garbage_seldom()
-        from nmtkit.reports.scores.model import report_model_scores
+        from nmtkit.evaluate.model_report import report_model_scores
 
         report_model_scores(
             model, source, translations[0], docs, images, output, config, encoding, for_programs

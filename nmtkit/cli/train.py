@@ -7,10 +7,8 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from nmtkit.cli.config_file import config_file
-from nmtkit.cli.options import PATH, settings
-from nmtkit.config.recipe import RecipeConfig
-from nmtkit.config.training import Budget, ModelChoice, TrainingConfig
+from nmtkit.cli.options import PATH, config_file, settings
+from nmtkit.config.training import Budget, ModelChoice, RecipeConfig, TrainingConfig
 
 
 @click.command()
@@ -31,14 +29,14 @@ def train(
     except for the flags that are given.
     """
     started = time.monotonic()  # The imports count against --max-time too.
-    from nmtkit.reports.training import training_display
-    from nmtkit.training import run
-    from nmtkit.training.request import Request
+    from nmtkit.train import run
+    from nmtkit.train.display import training_display
+    from nmtkit.train.request import RunRequest
 
     context = click.get_current_context()
     source = context.get_parameter_source
     given = frozenset(name for name in context.params if source(name) != ParameterSource.DEFAULT)
-    request = Request(data, choice, budget, recipe, options, given)
+    request = RunRequest(data, choice, budget, recipe, options, given)
     with training_display() as display:
         interruption = run.train(request, display, started)
     if interruption:

@@ -34,8 +34,8 @@ def train_bpe(
 
     FILES are plain or compressed, and - is standard input. They share one SentencePiece model.
     """
-    from nmtkit.preparation.vocabulary import train_bpe
-    from nmtkit.reports.progress import progress
+    from nmtkit.prepare.vocabulary import train_bpe
+    from nmtkit.terminal import progress
 
     report = train_bpe(
         files, output, vocabulary, encoding=encoding, cores=runtime.cores, progress=progress

@@ -69,16 +69,15 @@ def translate(
 
     options.collect_garbage_seldom()
     from nmtkit.data.manifest import DataFolder
-    from nmtkit.importers.locate import load_model
-    from nmtkit.overwriting import refuse_overwriting
-    from nmtkit.reports.progress import progress
-    from nmtkit.text.dictionary import Dictionary
-    from nmtkit.text.glossary import Glossary
-    from nmtkit.translation.jobs import Job
-    from nmtkit.translation.ranks import Ranks
-    from nmtkit.translation.routes import refuse_other_data
-    from nmtkit.translation.source import Source, corpus_with, languages_of, picture_list
-    from nmtkit.translation.translator import Translator
+    from nmtkit.files import refuse_overwriting
+    from nmtkit.jobs.job import Job
+    from nmtkit.jobs.ranks import Ranks
+    from nmtkit.jobs.source import Source, corpus_with, languages_of, picture_list
+    from nmtkit.models.loading import load_model
+    from nmtkit.terminal import progress
+    from nmtkit.text.glossary import Dictionary, Glossary
+    from nmtkit.translate.directions import refuse_other_data
+    from nmtkit.translate.translator import Translator
 
     folder, texts = DataFolder.open(data, [gen_subset]) if data else None, {}
     if folder:
@@ -101,7 +100,7 @@ def translate(
     if folder:
         refuse_other_data(folder.path, corpus.languages, translator.router)
     if translator.illustrator:
-        from nmtkit.pictures.reading import refuse_pictures
+        from nmtkit.vision.files import refuse_pictures
 
         refuse_pictures([images or path], [output, report])
     if docs and not (data or translator.router.context or config.context == 0):

@@ -1,16 +1,21 @@
-"""How a vocabulary is learned, and how parallel text becomes a data folder."""
+"""How a vocabulary is learned, and how parallel text and pictures become a data folder."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from nmtkit.config.model import MAX_POSITIONS
-from nmtkit.config.pictures import IMAGES
+from nmtkit.config.models import MAX_POSITIONS
+from nmtkit.config.runtime import DeviceConfig
 from nmtkit.config.schema import Settings, option
 from nmtkit.errors import NmtkitError
+
+DEFAULT_NETWORK = "microsoft/resnet-50"
+# The source language of a model that reads nothing but pictures, and the suffix of their lists.
+IMAGES = "images"
 
 MAX_SUBWORDS = 256
 MAX_CHARACTERS = 1024
@@ -19,6 +24,28 @@ MAX_CONTEXT = 3
 MAX_WEIGHT_RATIO = 1e6
 
 Languages = tuple[str, str]  # Source and target.
+
+
+class NetworkRecord(NamedTuple):
+    name: str  # On the hub, or an absolute path.
+    fingerprint: str  # Of its weights, and of how it takes pixels.
+    rows: int
+    columns: int
+    width: int  # Features of a cell.
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.columns
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureConfig(DeviceConfig):
+    image_network: str | None = option(
+        None, help=f"A Hugging Face folder or hub name, for --images.  [default: {DEFAULT_NETWORK}]"
+    )
+    reuse_images: Path | None = option(
+        None, help="Take the network, and the features that it has given, from this data folder."
+    )
 
 
 class TrainingText(NamedTuple):

@@ -16,11 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmtkit.config.recipe import SAMPLING_TEMPERATURE
-from nmtkit.data.denoising import with_denoising
+from nmtkit.config.training import SAMPLING_TEMPERATURE
+from nmtkit.data.augmentation import document_starts, window_starts, with_denoising
 from nmtkit.data.manifest import Corpus, Split
 from nmtkit.data.shards import Integers, TokenStream
-from nmtkit.data.windows import document_starts, window_starts
 
 POOL_PAIRS = 65_536
 STRIPES = 1024

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from nmtkit.config.pictures import IMAGES
-from nmtkit.data.pictures import PictureStore
-from nmtkit.data.shards import REMEDY, Numbers, Shard
+from nmtkit.checksums import damaged, file_checksum, json_checksum, verify
+from nmtkit.config.preparation import IMAGES
+from nmtkit.data.shards import REMEDY, Numbers, PictureStore, Shard
 from nmtkit.errors import NmtkitError
-from nmtkit.files import damaged, file_checksum, json_checksum, staged, verify
+from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
 

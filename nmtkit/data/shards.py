@@ -1,4 +1,4 @@
-"""Memory-mapped streams: sentences as ids and offsets, or one number for each sentence."""
+"""Memory-mapped streams: sentences as ids, a number for each sentence, or picture features."""
 
 import threading
 import weakref
@@ -10,13 +10,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nmtkit.checksums import checksum
+from nmtkit.config.preparation import NetworkRecord
 from nmtkit.errors import NmtkitError
-from nmtkit.files import checksum
 
 REMEDY = "Copy the data folder again, or run `nmtkit preprocess` again."
 _OFFSET_TYPE = _NUMBER_TYPE = np.dtype("<i8")
 
 Integers = NDArray[np.integer]
+
+FILES = {"features": "pictures.features", "digests": "pictures.digests"}
+NO_PICTURE = -1  # Of a blank line.
+_DIGEST = np.dtype("V32")
 
 
 class TokenStream:
@@ -183,3 +188,23 @@ class ArrayFile:
             self._file.seek(int(start) * size)
             stored = self._file.read(int(stop - start) * size)
         return np.frombuffer(stored, self._dtype)
+
+
+class PictureStore:
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        self.network, self.count = NetworkRecord(**description["network"]), description["count"]
+        self._size, files = self.network.cells * self.network.width, description["files"]
+        self._grids = ArrayFile(folder / files["features"], np.dtype("i1"), self.count * self._size)
+        self._digests = ArrayFile(folder / files["digests"], _DIGEST, self.count)
+
+    def digest(self, number: int) -> bytes:
+        """The SHA-256 of the picture's file."""
+        return self._digests.mapped[number].tobytes()
+
+    def grids(self, numbers: Integers | list[int]) -> NDArray[np.int8]:
+        """[pictures, cells, features]: read, since mapped pages would add up over an epoch."""
+        grids = np.zeros((len(numbers), self._size), np.int8)
+        for grid, number in zip(grids, numbers, strict=True):
+            if number != NO_PICTURE:
+                grid[:] = self._grids.read(number * self._size, (number + 1) * self._size)
+        return grids.reshape(len(numbers), self.network.cells, self.network.width)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nmtkit.config.model import Activation
+from nmtkit.config.models import Activation
 
 if TYPE_CHECKING:
     from nmtkit.kernels.recurrent.interface import Recurrence

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from nmtkit.kernels.cuda import upload
 from nmtkit.kernels.interface import (
     FEATURE_STEP,
     AttentionSpec,
@@ -25,7 +26,6 @@ from nmtkit.kernels.interface import (
     Weight,
 )
 from nmtkit.kernels.recurrent.interface import Recurrence
-from nmtkit.kernels.transfers import upload
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,

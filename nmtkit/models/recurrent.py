@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmtkit.config.recurrent import RecurrentConfig
+from nmtkit.config.models import RecurrentConfig
 from nmtkit.kernels.interface import (
     Array,
     EmbeddingSpec,
@@ -23,7 +23,7 @@ from nmtkit.kernels.interface import (
 )
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.models.cells import CELLS, GRU, LSTM, Parts, State, Timeline, still_going
-from nmtkit.models.pictures import SourceEmbedding
+from nmtkit.models.embeddings import SourceEmbedding
 from nmtkit.models.weights import Weights
 
 

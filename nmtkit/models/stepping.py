@@ -1,13 +1,17 @@
-"""The models behind the step interface of `search.interface`."""
+"""Either family of model, built from its settings and put behind the search's step interface."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from nmtkit.kernels.interface import Array, Ints, Lookup, Packed
+from nmtkit.config.models import ModelConfig, RecurrentConfig
+from nmtkit.kernels.interface import Array, Ints, Kernels, Lookup, Packed
 from nmtkit.kernels.recurrent.interface import Memory
 from nmtkit.models.recurrent import Recurrent, Source
 from nmtkit.models.transformer import Transformer
+from nmtkit.models.weights import Weights
+
+Model = Transformer | Recurrent
 
 
 class TransformerSteps:
@@ -23,7 +27,7 @@ class TransformerSteps:
         for cache, memory in zip(self.caches, self.model.encode(sources), strict=True):
             self.model.kernels.store(cache, entries, memory)
 
-    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+    def prefill(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
         self.step(tokens, ancestors, sources)  # Each layer stores all rows before any attends.
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
@@ -63,7 +67,7 @@ class RecurrentSteps:
         self._put(self.memory or (), entries, memory or ())
         self._put(self.states, entries[sources.offsets[:-1]], state)
 
-    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+    def prefill(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
         for length in range(1, ancestors.lengths.max() + 1):
             due = ancestors.lengths == length
             self.step(tokens[due], ancestors.only(due), sources.only(due))
@@ -82,3 +86,16 @@ class RecurrentSteps:
     def _put(self, tables: Sequence[Array], entries: Ints, parts: Sequence[Array]) -> None:
         for table, part in zip(tables, parts, strict=True):
             self.ops.put(table, entries, part)
+
+
+def build_model(config: ModelConfig, weights: Weights, kernels: Kernels) -> Model:
+    if isinstance(config, RecurrentConfig):
+        return Recurrent(config, weights, kernels)
+    return Transformer(config, weights, kernels)
+
+
+def stepping(model: Model, entries: int) -> TransformerSteps | RecurrentSteps:
+    """The model behind the search's step interface, with a cache of `entries` tokens."""
+    if isinstance(model, Recurrent):
+        return RecurrentSteps(model, entries)
+    return TransformerSteps(model, entries)

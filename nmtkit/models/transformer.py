@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nmtkit.config.model import TransformerConfig
+from nmtkit.config.models import TransformerConfig
 from nmtkit.kernels.interface import (
     Array,
     AttentionSpec,
@@ -18,8 +18,7 @@ from nmtkit.kernels.interface import (
     RelativeBias,
     Weight,
 )
-from nmtkit.models.pictures import SourceEmbedding
-from nmtkit.models.positions import distance_buckets, sinusoids
+from nmtkit.models.embeddings import SourceEmbedding, distance_buckets, sinusoids
 from nmtkit.models.weights import Weights
 
 # The caller decides what a query sees: its sentence, or entries of a cache.

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nmtkit.config.search import SearchConfig
+from nmtkit.config.translation import SearchConfig
 from nmtkit.kernels.interface import Ints, Packed
-from nmtkit.search.advance import advance
-from nmtkit.search.expand import expand, open_slots
-from nmtkit.search.grammar import Grammar
+from nmtkit.search.distributions import sample
 from nmtkit.search.interface import Hypothesis, Opened, Request, Steps
-from nmtkit.search.sampling import sample
+from nmtkit.search.rules import advance, expand, open_slots
 from nmtkit.search.state import PHRASE_WIDTH, Beams, Capacity, Rules, width_of
+from nmtkit.search.token_filter import TokenFilter
 
 
 class HostSlots:
     def __init__(
-        self, model: Steps, grammar: Grammar, config: SearchConfig, capacity: Capacity
+        self, model: Steps, token_filter: TokenFilter, config: SearchConfig, capacity: Capacity
     ) -> None:
-        self._model, self._grammar, self._config = model, grammar, config
+        self._model, self._token_filter, self._config = model, token_filter, config
         self._rules = Rules.of(config)
         slots, entries, source_length, target_length = capacity
         widest = config.width + PHRASE_WIDTH
@@ -39,7 +38,7 @@ class HostSlots:
 
     def step(self) -> list[tuple[int, list[Hypothesis]]]:
         beams, model, config = self._beams, self._model, self._config
-        tokens, ancestors, sources, choices = expand(beams, self._grammar, self._rules)
+        tokens, ancestors, sources, choices = expand(beams, self._token_filter, self._rules)
         states = model.step(tokens, ancestors, sources)
         if config.sampling:
             uniforms = self._uniforms[sources.rows, ancestors.lengths - 1]
@@ -48,10 +47,10 @@ class HostSlots:
             # One of a hypothesis's candidates may end it, and `width` others may follow it.
             k = min(config.width + 1, len(choices.classes))
             candidates = model.head.top_k(states, k, choices)
-        complete = advance(beams, self._grammar, self._rules, *candidates)
+        complete = advance(beams, self._token_filter, self._rules, *candidates)
         return self._finished(complete) if len(complete) else []
 
-    def _note(self, slot: int, request: Request, recalled: int) -> None:
+    def _note(self, slot: int, request: Request, prefilled: int) -> None:
         beams, (_, _, limit, prefix, phrases, seed, *_) = self._beams, request
         sizes = width_of(request, self._config), limit, len(prefix), len(phrases)
         self._given[slot] = *sizes, request.exact, request.allows_unknown
@@ -62,7 +61,7 @@ class HostSlots:
             beams.phrases[slot, : len(ids)] = ids
             beams.phrase_offsets[slot, : len(offsets)] = offsets
         if self._config.sampling:
-            uniforms = self._uniforms[slot, recalled:]
+            uniforms = self._uniforms[slot, prefilled:]
             uniforms[: limit + 1] = np.random.default_rng(seed).random(limit + 1)
 
     def _finished(self, slots: Ints) -> list[tuple[int, list[Hypothesis]]]:

@@ -23,7 +23,7 @@ class Steps(Protocol):
     def admit(self, sources: Packed, entries: Ints) -> None:
         """Encode new sources into `entries`, one for each token."""
 
-    def recall(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
+    def prefill(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> None:
         """Read given tokens as `step` would, though some are the ancestors of others."""
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
@@ -40,7 +40,7 @@ class Request(NamedTuple):
     features: Features | None = None  # Of a picture's cells, with which the source opens.
     exact: bool = False  # Nothing is pruned, and all finished hypotheses are returned.
     wider: int = 0  # Hypotheses beyond the usual beam. Only the host's search takes any.
-    allows_unknown: bool = False  # Whether it may write the grammar's unknown token.
+    allows_unknown: bool = False  # Whether it may write the token_filter's unknown token.
 
 
 class Hypothesis(NamedTuple):

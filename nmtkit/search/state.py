@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nmtkit.config.search import SearchConfig
+from nmtkit.config.translation import SearchConfig
 from nmtkit.kernels.compiler import inline
 from nmtkit.kernels.interface import Ints
 from nmtkit.search.interface import Request
@@ -26,7 +26,7 @@ SLOT = np.dtype(
         ("finished", "i4"),
         ("width", "i4"),  # The most of either kind.
         ("position", "i4"),  # Tokens that each live hypothesis has.
-        ("recalled", "i4"),  # Tokens of the opening before its last.
+        ("prefilled", "i4"),  # Tokens of the opening before its last.
         ("limit", "i4"),
         ("repeats", "i4"),  # Copies of a phrase in a row that count as a loop.
         ("source_length", "i4"),
@@ -41,7 +41,7 @@ SLOT = np.dtype(
 HYPOTHESIS = np.dtype(
     [
         ("log_prob", "f4"),
-        ("state", "i4"),  # In the grammar.
+        ("state", "i4"),  # In the token_filter.
         ("met", "i4"),  # A bit for each phrase that it holds.
         ("looped", "i4"),
     ]
@@ -105,7 +105,7 @@ class Beams(NamedTuple):
     phrase_offsets: Ints  # [S, MAX_PHRASES + 1]
     hypotheses: NDArray[Any]  # [R] of HYPOTHESIS
     tokens: Ints  # [R, L] decoder inputs: the last of the opening, then the translation
-    ancestors: Ints  # [R, L] the cache entries of the recalled tokens, then of those
+    ancestors: Ints  # [R, L] the cache entries of the prefilled tokens, then of those
     finished: NDArray[Any]  # [width, S] of FINISHED, best first
     finished_tokens: Ints  # [width, S, L]
     links: Ints  # [E / PAGE + 1] each page's successor in its list; the last heads the free list

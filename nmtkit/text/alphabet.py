@@ -1,8 +1,14 @@
-"""Which characters a model can read."""
+"""Which characters a model can read, and a line cleaned of those that its writer never saw."""
 
+import html
+import re
 import unicodedata
+from collections.abc import Callable, Container
 
-from nmtkit.text.tokenizer import MappedTokenizer, Tokenizer
+import regex
+
+from nmtkit.text.spans import find_spans
+from nmtkit.text.tokenizer import MappedTokenizer, Tokenizer, composed
 
 # A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")
@@ -19,6 +25,22 @@ _PLAIN_FORMS = {
     **dict.fromkeys(_JOINERS, ""),
     "…": "...",
 }
+
+_SIGN_OF_ESCAPE = re.compile(r"[&\\´`]")
+# Before English endings only, which spares LaTeX's accents. A backtick may also close code.
+_MOCK_APOSTROPHE = regex.compile(
+    r"(?<=\p{L})(?:´(?=\p{L})|(?:\\'|`(?<!\B`[^`]{0,200}`))(?=(?i:[stmd]|re|ve|ll)\b))"
+)
+_OPENING_QUOTE = regex.compile(r"\B(?:['‘]|&(?:apos|lsquo|#0?39|#x27|#8216);)")
+
+# Joiners spell words in Persian and in the scripts of India, and selectors in Mongolian and Han.
+_SPELLED_WITH = r"[\u0600-\u0dff\u1000-\u109f\u1780-\u18af]"
+_INVISIBLE = regex.compile(
+    rf"(?V1)(?<!\p{{Extended_Pictographic}}|[#*0-9](?=\ufe0f\u20e3))(?<!\p{{Han}})[\ufe00-\ufe0f]"
+    rf"|(?<!{_SPELLED_WITH}|\p{{Extended_Pictographic}}[\ufe0f\p{{Emoji_Modifier}}]?)[\u200c\u200d]"
+    r"|[\p{Default_Ignorable_Code_Point}--[\u200c\u200d\ufe00-\ufe0f\u180b-\u180f\U000e0020-\U000e01ef]]"
+)
+SIGN_OF_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 
 
 class Alphabet:
@@ -78,3 +100,60 @@ def without_accents(text: str) -> str:
 
 def _is_special(piece: str) -> bool:
     return piece.startswith("<") and piece.endswith(">")
+
+
+def cleaned(line: str, kept: Container[str]) -> str:
+    """Markup and addresses stay, since with other bytes a link would lead elsewhere.
+
+    So do the entities in `kept`.
+    """
+    if _SIGN_OF_ESCAPE.search(line):
+        line = _with_plain_words(line, kept)
+    if line.isascii() or _visible(line) == line:
+        return line
+    return _around_spans(line, _visible, _unless_invisible)
+
+
+def with_composed_accents(line: str) -> str:
+    return _around_spans(line, composed, lambda line, start, end: line[start:end])
+
+
+def _visible(text: str) -> str:
+    return composed(_INVISIBLE.sub("", text))
+
+
+def _unless_invisible(line: str, start: int, end: int) -> str:
+    """A mark that a program left at the end of an address is no part of it."""
+    return line[start:end].rstrip("\u200b\u200e\u200f\u2060\ufeff\u202c\u2069")
+
+
+def _with_plain_words(line: str, kept: Container[str]) -> str:
+    """As in caf&eacute;, don&apos;t or don´t."""
+    quotes = bool(_OPENING_QUOTE.search(line))
+
+    def unescaped(line: str, start: int, end: int) -> str:
+        seen = line[start:end]
+        meant = seen if seen in kept else html.unescape(seen)
+        in_word = _is_in_word(line[start - 1 : start], meant, line[end : end + 1], quotes)
+        return meant if in_word else seen
+
+    return _around_spans(line, lambda text: _MOCK_APOSTROPHE.sub("'", text), unescaped)
+
+
+def _around_spans(
+    line: str, between: Callable[[str], str], within: Callable[[str, int, int], str]
+) -> str:
+    parts: list[str] = []
+    done = 0
+    for start, end, *_ in find_spans(line):
+        parts += between(line[done:start]), within(line, start, end)
+        done = end
+    return "".join(parts) + between(line[done:])
+
+
+def _is_in_word(before: str, character: str, after: str, may_close_quote: bool) -> bool:
+    """The letter on either side may be an entity too."""
+    if character not in ("'", "’", "\N{SOFT HYPHEN}"):
+        return len(character) == 1 and character.isalpha()
+    within = (before.isalnum() or before == ";") and (after.isalpha() or after == "&")
+    return within or (before == "s" and not may_close_quote)

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from nmtkit.checksums import file_checksum
 from nmtkit.errors import NmtkitError
-from nmtkit.files import cache_folder, file_checksum, staged
+from nmtkit.files import cache_folder, staged
 from nmtkit.text.languages import ANY_LANGUAGE, language_of
 
 # Where py3langid's code is not the standard one.

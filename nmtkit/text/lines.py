@@ -1,5 +1,6 @@
 """The one reader and the one writer of text files. Only LF ends a line."""
 
+import codecs
 import io
 import os
 import re
@@ -10,15 +11,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from xopen import xopen
 
 from nmtkit.config.runtime import MAX_LINE_BYTES
 from nmtkit.errors import NmtkitError
 from nmtkit.files import copy_permissions, staged
-from nmtkit.text.encodings import Decoder
 
+_ENTRY = re.compile(r"(?:^([^,=]+)|(.+?)=([^,=/]+))(?:,|$)")
+
+_ENDED = object()
 _READ_BYTES = 1 << 18
 # NUL, and all that some other program would take for the end of a line.
 _CONTROLS = "\0\r\v\f\x1c\x1d\x1e"
@@ -28,6 +31,71 @@ _NOT_BZIP2 = re.compile(rb"BZh([^1-9]|.[^1\x17])")
 # Without a byte-order mark this is valid UTF-8, and would be read as letters with spaces between.
 _ASCII_IN_UTF_16 = re.compile(r"\0?(?:[^\0]\0){5}")
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # How .xlsx, .ods and .xls files begin.
+
+
+class TextDecoder:
+    """Decodes one file. `encodings` has NAME for all files and FILE=NAME for one, with commas."""
+
+    def __init__(self, path: Path | None, encodings: str) -> None:
+        self._file, self._given = str(path or "-"), encodings
+        self.encoding, self._is_own = _choose(self._file, encodings)
+        try:
+            "".encode(self.encoding)  # Also refuses codecs that are not for text, such as base64.
+            self._decoder = codecs.getincrementaldecoder(self.encoding)()
+        except LookupError as error:
+            raise _unknown(self.encoding) from error
+        self._codec = codecs.lookup(self.encoding).name
+        self._is_checked = self._is_own or self._codec.startswith("utf-8")
+
+    def decode(self, chunk: bytes) -> str:
+        """An empty chunk ends the file."""
+        if not (self._is_checked or chunk.isascii()):
+            self._is_checked = True
+            self._refuse_garbling(chunk)
+        return self._decoder.decode(chunk, final=not chunk)
+
+    def remedy(self, encoding: str) -> str:
+        shared = "" if self._given == "utf-8" else f"{self._given},"
+        return f"--encoding {shared * (not self._is_own)}{self._file}={encoding}"
+
+    def _refuse_garbling(self, chunk: bytes) -> None:
+        """A legacy encoding accepts any bytes, and may have been meant for another file."""
+        is_wide = self._codec.startswith(("utf-16", "utf-32"))
+        if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_wide:
+            found = "utf-16"
+        else:
+            try:
+                if codecs.getincrementaldecoder("utf-8")().decode(chunk).isascii():
+                    return
+            except UnicodeError:
+                return
+            found = "utf-8"
+        raise NmtkitError(
+            f"{self._file} looks like {found} text, which {self.encoding} would garble. "
+            f"Give it an encoding of its own: {self.remedy(found)}"
+        )
+
+
+def _choose(file: str, encodings: str) -> tuple[str, bool]:
+    """The file's encoding, and whether it was given for that file by name."""
+    if not encodings or _ENTRY.sub("", encodings):
+        raise _unknown(encodings)
+    chosen = "utf-8", False
+    for shared, name, own in _ENTRY.findall(encodings):
+        if shared:
+            chosen = shared, False
+        elif name != "-" and not Path(name).exists():
+            raise NmtkitError(f"--encoding names {name}, which does not exist.")
+        elif Path(name).resolve() == Path(file).resolve():
+            chosen = own, True
+    return chosen
+
+
+def _unknown(encoding: str) -> NmtkitError:
+    return NmtkitError(
+        f"--encoding {encoding} is unknown. Examples: utf-16, windows-1252, shift_jis, "
+        "terms.csv=utf-16, windows-1252,terms.csv=utf-8."
+    )
 
 
 def is_standard_stream(path: Path | None) -> bool:
@@ -67,7 +135,7 @@ def read_blocks(
     """
     name, blanked = input_name(path), _CONTROLS if records else _SPACE_LIKE
     split = (lambda text: text.split("\n")) if verbatim else (lambda text: _split(text, blanked))
-    decoder = Decoder(path, encoding)
+    decoder = TextDecoder(path, encoding)
     count, unfinished = 0, ""
     for chunk in _read_chunks(path):
         try:
@@ -100,25 +168,32 @@ def read_parallel(
     paths: Sequence[Path | None], encoding: str = "utf-8"
 ) -> Iterator[tuple[str, ...]]:
     """Line N of every file, for each N. The files must have equally many lines."""
+    refuse_shared_stdin(paths)
+    yield from side_by_side([(input_name(path), read_lines(path, encoding)) for path in paths])
+
+
+def refuse_shared_stdin(paths: Iterable[Path | None]) -> None:
     if sum(map(is_standard_stream, paths)) > 1:
         raise NmtkitError("Only one input can be standard input. Give the others as files.")
-    yield from side_by_side(paths, [read_lines(path, encoding) for path in paths])
 
 
 def side_by_side(
-    paths: Sequence[Path | None], readers: Sequence[Iterator[str]]
-) -> Iterator[tuple[str, ...]]:
-    """As `read_parallel`, for what has been read from these files."""
-    for count, row in enumerate(zip_longest(*readers)):
-        if None in row:
+    inputs: Sequence[tuple[str, Iterable[Any]]],
+    remedy: str = "Each line must belong with the same line of the other files.",
+    finite: bool = True,
+) -> Iterator[tuple[Any, ...]]:
+    """Item N of every named input, for each N. They must have equally many items.
+
+    The message of a mismatch gives the length of each, unless they may not be `finite`.
+    """
+    readers = [iter(items) for _, items in inputs]
+    for count, row in enumerate(zip_longest(*readers, fillvalue=_ENDED)):
+        if _ENDED in row:
             totals = [
-                f"{input_name(path)} has {_total(count, line, rest)}"
-                for path, line, rest in zip(paths, row, readers, strict=True)
+                f"{name} has {_total(count, item, rest if finite else None)}"
+                for (name, _), item, rest in zip(inputs, row, readers, strict=True)
             ]
-            raise NmtkitError(
-                f"Unequal line counts: {', '.join(totals)}. "
-                "Each line must belong with the same line of the other files."
-            )
+            raise NmtkitError(f"Unequal line counts: {', '.join(totals)}. {remedy}")
         yield row
 
 
@@ -137,9 +212,11 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
         yield stream
 
 
-def _total(shared: int, next_line: str | None, rest: Iterable[str]) -> str:
-    """A file's line count, for the message that it has more or fewer than the `shared` ones."""
-    blank = Counter(not line.strip() for line in chain([next_line], rest) if line is not None)
+def _total(shared: int, item: object, rest: Iterable[object] | None) -> str:
+    """An input's length, for the message that it has more or fewer than the `shared` items."""
+    if item is _ENDED or rest is None:
+        return f"{shared:,}" if item is _ENDED else "more"
+    blank = Counter(not str(line).strip() for line in chain([item], rest))
     remark = f" (the last {blank[True]:,} blank)" if blank[True] and not blank[False] else ""
     return f"{shared + blank.total():,}{remark}"
 
@@ -178,7 +255,7 @@ def _size(file: BinaryIO) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _remedy(decoder: Decoder, chunk: bytes) -> str:
+def _remedy(decoder: TextDecoder, chunk: bytes) -> str:
     if chunk.startswith(_WORKBOOKS):
         return 'If it is a workbook, save it as "CSV UTF-8".'
     return f"Name its encoding, such as utf-16 or windows-1252, with {decoder.remedy('NAME')}"

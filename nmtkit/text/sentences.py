@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import sentencex
 
-from nmtkit.text.languages import ANY_LANGUAGE, language_of
-from nmtkit.text.locales import locale_of
+from nmtkit.text.languages import ANY_LANGUAGE, language_of, locale_of
 
 Range = tuple[int, int]
 Edit = tuple[int, int, str]  # Replace text[start:end].

@@ -1,12 +1,44 @@
-"""The parts of a line that must reach the output byte for byte."""
+"""The parts of a line that must reach the output byte for byte.
+
+A translation that reorders them must number them. Each is given its number while the line is
+translated, and the numbers are taken off again if the order turns out the same.
+"""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from functools import cache
+from functools import cache, partial
+from itertools import count
 from typing import NamedTuple
 
 import regex
+
+from nmtkit.text.sentences import Range
+
+_UNNUMBERED_PRINTF = re.compile(
+    r"%(?![A-Z_]{2,}%)([-+#0']?[\d*.]*[hlLjzt]{0,2}[sdiufFeEgGxXocpr@])"
+)
+_UNNUMBERED_BRACES = re.compile(r"\{([!:][^{}]*)?\}")
+# Within a tag or an address, where %2f is something else.
+_PLAIN_PRINTF = re.compile(r"%([sd])\b")
+_MOST = 100  # A line with more is no format string.
+
+# Before a word, or within a capitalized one: R&D and snake_case have none.
+_MARKED = regex.compile(
+    r"(?<![\w&])(?P<head>\p{Lu}\p{Ll}*)?(?P<sign>&amp;|&(?!\w+;)|_)"
+    r"(?P<tail>(?(head)\p{Ll}|\p{L})\p{Ll}*+)(?![\w(])"
+)
+# As Chinese, Japanese and Korean menus have it.
+_APPENDED = regex.compile(r"\((?P<sign>&amp;|[&_])(?P<tail>[A-Z])\)")
+_LONGEST_LABEL = 80
+_MOST_WORDS = 4
+_ENDING = regex.compile(r"(?r)[\s.…:：]*\Z")
+
+_TAG_NAME = re.compile(r"<(/?)([^\s/>]+)")
+ESCAPED_QUOTES = ('\\"', "\\'")
+_BLANK = re.compile(" *")
+_FURTHEST = 4000  # Characters of tags beside a sentence that may move into it.
 
 
 class Kind(Enum):
@@ -148,3 +180,142 @@ def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "
         parts += line[done:start], fillers[kind] * (end - start)
         done = end
     return "".join(parts) + line[done:]
+
+
+def numbered(line: str, spans: Sequence[Span]) -> tuple[list[Span], Callable[[str], str] | None]:
+    """The spans with numbered targets, and what takes needless numbers off a translation."""
+    printf, braces = count(1), count()
+    plain: dict[str, str] = {}
+
+    def number(found: re.Match[str]) -> str:
+        if found[0][0] == "{":
+            new = f"{{{next(braces)}{found[1] or ''}}}"
+        else:  # A width that is an argument comes before the value.
+            rest = re.sub(r"\*", lambda _: f"*{next(printf)}$", found[1])
+            new = f"%{next(printf)}${rest}"
+        plain[new] = found[0]
+        return new
+
+    result = []
+    for span in spans:
+        seen = line[span.start : span.end]
+        whole = _UNNUMBERED_PRINTF.fullmatch(seen) or _UNNUMBERED_BRACES.fullmatch(seen)
+        new = number(whole) if whole else _PLAIN_PRINTF.sub(number, seen)
+        result.append(span._replace(target=new) if new != seen and span.kind != Kind.TERM else span)
+    if not 2 <= len(plain) <= _MOST or any(new in line for new in plain):
+        return list(spans), None
+    return result, partial(_without_needless_numbers, plain)
+
+
+def _without_needless_numbers(plain: dict[str, str], line: str) -> str:
+    for sign in "%{":
+        if own := [new for new in plain if new[0] == sign]:
+            pattern = re.compile("|".join(map(re.escape, own)))
+            if pattern.findall(line) == own:
+                line = pattern.sub(lambda found: plain[found[0]], line)
+    return line
+
+
+class Mnemonic(NamedTuple):
+    sign: str
+    key: str
+    offset: int  # In the label without it.
+
+
+def without_mnemonic(label: str) -> tuple[str, Mnemonic | None]:
+    if len(label) > _LONGEST_LABEL or ("&" not in label and "_" not in label):
+        return label, None
+    if found := _APPENDED.search(label):
+        start, end = found.span()
+        return label[:start] + label[end:], Mnemonic(
+            found["sign"], found["tail"], max(start - 1, 0)
+        )
+    if len(marked := list(_MARKED.finditer(label))) != 1:
+        return label, None
+    [found] = marked
+    (start, end), sign, tail = found.span("sign"), found["sign"], found["tail"]
+    within = (s for s in find_spans(label) if s.start < end and start < s.end)
+    if any(span.start < found.start() or span.end > found.end() for span in within):
+        return label, None
+    # In a sentence, `_name` is more likely code, and `fish&chips` two words.
+    is_sentence = len(label.split()) > _MOST_WORDS or bool(regex.search(r"\w\.\s*\Z", label))
+    if is_sentence and (found["head"] or (sign == "_" and tail.islower())):
+        return label, None
+    if sign == "_" and regex.search(r"_(?!\w)", label):  # Two of them are emphasis.
+        return label, None
+    if len(found["head"] or "") + len(tail) < 2:
+        return label, None
+    return label[:start] + label[end:], Mnemonic(sign, tail[0], start)
+
+
+def mnemonic_place(mnemonic: Mnemonic, label: str) -> tuple[int, str]:
+    """Where to insert what in a translated label. The key stays the same if the label has it."""
+    key = regex.escape(mnemonic.key)
+    for pattern in rf"\b{key}", key, r"[A-Za-z]" if mnemonic.key.isascii() else r"\p{LC}":
+        if found := regex.search(pattern, label, regex.IGNORECASE):
+            return found.start(), mnemonic.sign
+    if found := regex.search(r"\p{LC}", label):
+        return found.start(), mnemonic.sign
+    return _ENDING.search(label).start(), f"({mnemonic.sign}{mnemonic.key.upper()})"
+
+
+class MarkedLine:
+    def __init__(self, original: str, text: str, spans: list[Span]) -> None:
+        """`text` is the `original` as the model is to read it: recased, but at the same length."""
+        self.original, self.text, self.spans = original, text, spans
+        self.masked = mask(text, spans, "_")  # Only what is to be translated has letters.
+        self.partners = _pair_tags(text, spans)
+
+    def within(self, start: int, end: int) -> list[Span]:
+        return self.spans[bisect_left(self.spans, (start,)) : bisect_left(self.spans, (end,))]
+
+    def written(self, span: Span) -> str:
+        return span.target or self.original[span.start : span.end]
+
+    def with_targets(self, start: int, end: int) -> str:
+        """Text that needs no model: as it is, with glossary terms and the like replaced."""
+        parts: list[str] = []
+        for span in self.within(start, end):
+            parts += self.original[start : span.start], self.written(span)
+            start = span.end
+        return "".join(parts) + self.original[start:end]
+
+    def widen(self, start: int, end: int) -> Range:
+        """Take in adjacent tags whose partners lie inside, since they may have to move."""
+        wide_start, wide_end = start, end
+        for span in self.within(start, end):
+            if (partner := self.partners.get(span)) and self._is_blank(partner.start, wide_start):
+                wide_start = partner.start
+        for span in reversed(self.within(start, end)):
+            if (partner := self.partners.get(span)) and self._is_blank(wide_end, partner.end):
+                wide_end = partner.end
+        return wide_start, wide_end
+
+    def _is_blank(self, start: int, end: int) -> bool:
+        return 0 < end - start <= _FURTHEST and bool(_BLANK.fullmatch(self.masked, start, end))
+
+
+def _pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
+    """Each opening tag's closing tag and the reverse, for those that nest properly.
+
+    Escaped quotation marks pair up likewise.
+    """
+    partners: dict[Span, Span] = {}
+    unclosed: list[tuple[str, Span]] = []
+    depths: dict[str, list[int]] = {}
+    for span in (span for span in spans if span.kind is Kind.MARK):
+        if (name := line[span.start : span.end]) in ESCAPED_QUOTES:
+            closing = bool(depths.get(name))
+        elif (tag := _TAG_NAME.match(name)) and name[-2] != "/":
+            closing, name = bool(tag[1]), tag[2].lower()
+        else:
+            continue
+        if not closing:
+            depths.setdefault(name, []).append(len(unclosed))
+            unclosed.append((name, span))
+        elif depths.get(name):
+            depth = depths[name][-1]
+            partners[span], partners[unclosed[depth][1]] = unclosed[depth][1], span
+            while len(unclosed) > depth:
+                depths[unclosed.pop()[0]].pop()
+    return partners

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from nmtkit.reports.alignment import links as attention_links
+from nmtkit.align import links as attention_links
 
 SOURCE = "Today the tired guest has found a key."
 TARGET = "Heute hat der müde Gast einen Schlüssel gefunden."

@@ -12,7 +12,8 @@ from nmtkit import Translator
 from nmtkit.data.batches import Batches, Position
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
-from nmtkit.translation import blocks, formats
+from nmtkit.jobs import formats
+from nmtkit.translate import blocks
 
 NOUNS = {"dog": "der Hund", "cat": "die Katze", "horse": "das Pferd", "bird": "der Vogel"}
 PRONOUNS = {"der": "er", "die": "sie", "das": "es"}

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from nmtkit.checkpoint import Checkpoint
-from nmtkit.models import storage
+from nmtkit.models import weights as storage
+from nmtkit.models.checkpoint import Checkpoint
 
 
 @pytest.fixture

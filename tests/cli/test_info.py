@@ -2,7 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 
-from nmtkit.checkpoint import Direction
+from nmtkit.models.checkpoint import Direction
 
 
 def test_a_run_is_described_by_its_best_checkpoint(nmtkit, trained_model, data_folder):

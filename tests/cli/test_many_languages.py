@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from nmtkit import Translator
-from nmtkit.checkpoint import Checkpoint
+from nmtkit.data.augmentation import with_denoising
 from nmtkit.data.batches import Batches, Position
-from nmtkit.data.denoising import with_denoising
 from nmtkit.data.manifest import DataFolder
 from nmtkit.data.shards import TokenStream
 from nmtkit.errors import NmtkitError
+from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.text.sentences import sentence_ranges
 
 WORDS = {

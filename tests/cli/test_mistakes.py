@@ -11,7 +11,7 @@ import pytest
 from nmtkit import NmtkitError
 from nmtkit.cli.main import COMMANDS, main
 from nmtkit.config.preparation import CorpusConfig
-from nmtkit.config.search import SearchConfig
+from nmtkit.config.translation import SearchConfig
 
 
 @pytest.fixture(autouse=True)

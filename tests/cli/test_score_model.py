@@ -8,7 +8,7 @@ from itertools import count, islice, starmap
 import pytest
 
 from nmtkit.config.translation import ModelUse
-from nmtkit.forced.scoring import Scorer, TextPair
+from nmtkit.evaluate.scorer import Scorer, TextPair
 
 
 def text(lines):

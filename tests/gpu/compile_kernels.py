@@ -12,14 +12,14 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from nmtkit.config.model import TransformerConfig
-from nmtkit.config.recipe import RecipeConfig
-from nmtkit.kernels import selection
+from nmtkit.config.models import TransformerConfig
+from nmtkit.config.training import RecipeConfig
+from nmtkit.kernels import backends as selection
 from nmtkit.kernels.gpu.layers import GpuKernels
 from nmtkit.kernels.interface import Choices, Lookup, Packed
-from nmtkit.models.families import build_model, stepping
+from nmtkit.models.stepping import build_model, stepping
 from nmtkit.models.weights import Weights
-from nmtkit.training.learner import Learner
+from nmtkit.train.learner import Learner
 
 
 def compile_only(kernel, grid):

@@ -10,8 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from nmtkit.kernels import selection
-from nmtkit.kernels.graphs import Graphs
+from nmtkit.kernels import backends as selection
+from nmtkit.kernels.cuda import Graphs
 
 DEVICE = os.environ.get("NMTKIT_TEST_DEVICE", "cpu")
 # The host would wait for these, or send data to them.

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from nmtkit import Translator
-from nmtkit.kernels import selection
-from nmtkit.kernels.graphs import Graphs
-from nmtkit.training.learner import Learner
+from nmtkit.kernels import backends as selection
+from nmtkit.kernels.cuda import Graphs
+from nmtkit.train.learner import Learner
 
 SMALL = (
     *("--encoder-layers", 1, "--decoder-layers", 1, "--width", 32, "--heads", 1),

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.config.search import SearchConfig
-from nmtkit.kernels.graphs import Graphs
+from nmtkit.config.translation import SearchConfig
+from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.interface import Lookup
 from nmtkit.kernels.reference import TorchHead, TorchKernels
-from nmtkit.models.families import stepping
-from nmtkit.search.device import slots as device_slots
-from nmtkit.search.grammar import Grammar
+from nmtkit.models.stepping import stepping
+from nmtkit.search import device as device_slots
 from nmtkit.search.host import HostSlots
 from nmtkit.search.interface import Request
 from nmtkit.search.search import Search
 from nmtkit.search.state import Capacity
+from nmtkit.search.token_filter import TokenFilter
 
 END, SIZE = 1, 12
 # Words, a suffix, a blank, and the bytes of characters of two and three.
@@ -59,8 +59,8 @@ def on_host(indices):
 def search(kind, build, spellings, requests, slots, budget=10_000, **options):
     config = SearchConfig(**options)
     capacity = Capacity.of(slots, budget, 16, 80, config, phrases=False)
-    grammar = Grammar.of(spellings, len(spellings), END, unknown_id=0)
-    running = Search(build(capacity.entries), grammar, config, capacity, kind)
+    token_filter = TokenFilter.of(spellings, len(spellings), END, unknown_id=0)
+    running = Search(build(capacity.entries), token_filter, config, capacity, kind)
     waiting, results = list(enumerate(requests)), {}
     while waiting or running.running:
         while waiting and running.add(*waiting[-1]):

@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from nmtkit.config.families import PRESETS, family_of
-from nmtkit.config.recipe import RecipeConfig
-from nmtkit.kernels import selection
-from nmtkit.kernels.graphs import Graphs
+from nmtkit.config.models import PRESETS, family_of
+from nmtkit.config.training import RecipeConfig
+from nmtkit.kernels import backends as selection
+from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.trainable import AutogradKernels, Objective
-from nmtkit.training.learner import Learner
+from nmtkit.train.learner import Learner
 
 SMALL = {"encoder_layers": 1, "decoder_layers": 1, "width": 32}
 T5_LIKE = {"norm": "rms", "positions": "relative", "gated": True, "biases": False}

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels import selection
+from nmtkit.kernels import backends as selection
 from nmtkit.kernels.interface import AttentionSpec
 from nmtkit.kernels.reference import TorchKernels
 

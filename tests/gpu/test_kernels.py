@@ -14,7 +14,7 @@ from nmtkit.kernels.interface import (
     Weight,
 )
 from nmtkit.kernels.reference import TorchKernels
-from nmtkit.models.positions import distance_buckets
+from nmtkit.models.embeddings import distance_buckets
 
 TOLERANCES = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 3e-2}
 

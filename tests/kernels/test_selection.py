@@ -6,7 +6,8 @@ from loky.backend import context
 from numba import config
 
 from nmtkit.config.runtime import ThreadConfig
-from nmtkit.kernels import compiler, selection
+from nmtkit.kernels import backends as selection
+from nmtkit.kernels import compiler
 from nmtkit.kernels.cpu import dot
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.config.recurrent import PRESETS, RecurrentConfig
+from nmtkit.config.models import RECURRENT_PRESETS, RecurrentConfig
 from nmtkit.kernels.interface import Lookup, Packed
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.kernels.reference import TorchKernels
-from nmtkit.models.pictures import cells_of
+from nmtkit.models.embeddings import cells_of
 from nmtkit.models.recurrent import Recurrent
 from nmtkit.models.weights import Weights
 
@@ -35,7 +35,7 @@ class Paper:
     """A preset with random weights, and the equations that several papers share."""
 
     def __init__(self, arch, **settings):
-        shape = PRESETS[arch] | {"width": WIDTH, "embedding_width": EMBEDDING} | settings
+        shape = RECURRENT_PRESETS[arch] | {"width": WIDTH, "embedding_width": EMBEDDING} | settings
         config = RecurrentConfig(
             source_vocab_size=VOCABULARY, target_vocab_size=VOCABULARY, **shape
         )

@@ -6,17 +6,17 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nmtkit.config.search import SearchConfig
-from nmtkit.forced.teacher import Teacher, TokenPair
+from nmtkit.config.translation import SearchConfig
+from nmtkit.engine.forced import ForcedDecoder, TokenPair
 from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
-from nmtkit.models.families import stepping
-from nmtkit.search.ensemble import Ensemble
-from nmtkit.search.grammar import Grammar
+from nmtkit.models.stepping import stepping
+from nmtkit.search.distributions import Ensemble
 from nmtkit.search.interface import Request
 from nmtkit.search.search import Search
 from nmtkit.search.state import Capacity
+from nmtkit.search.token_filter import TokenFilter
 
 END = 1
 WORDS = range(20, 28)  # With so few words allowed, the end token often makes the beam.
@@ -28,8 +28,10 @@ def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, 
     steps = [stepping(each.model(kernels()), capacity.entries) for each in checkpoints]
     size = checkpoints[0].config.target_vocab_size
     spellings = [b" word" if token in WORDS else None for token in range(size)]
-    grammar = Grammar.of(spellings, size, END)
-    running = Search(steps[0] if len(steps) == 1 else Ensemble(steps), grammar, config, capacity)
+    token_filter = TokenFilter.of(spellings, size, END)
+    running = Search(
+        steps[0] if len(steps) == 1 else Ensemble(steps), token_filter, config, capacity
+    )
     waiting, results = list(enumerate(requests)), {}
     while waiting or running.running:
         while waiting and running.add(*waiting[-1]):
@@ -133,7 +135,9 @@ def test_an_ensemble_searches_the_mean_of_its_members(make_checkpoint):
 def test_stepping_equals_teacher_forcing(any_checkpoint, kernels):
     asked = requests(6, limit=35)
     found = search([any_checkpoint], asked, kernels, min_len=25)
-    teacher = Teacher(any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels()))
+    teacher = ForcedDecoder(
+        any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels())
+    )
     for request, [best] in zip(asked, found, strict=True):
         [forced] = teacher.force([TokenPair(request.source[:-1], best.tokens)], scores=True)
         assert len(best.tokens) >= 25
@@ -147,7 +151,9 @@ def test_stepping_after_context_equals_teacher_forcing(any_checkpoint, kernels):
         for length, request in enumerate(requests(7, limit=12))
     ]
     found = search([any_checkpoint], asked, kernels, min_len=5)
-    teacher = Teacher(any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels()))
+    teacher = ForcedDecoder(
+        any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels())
+    )
     for request, [best] in zip(asked, found, strict=True):
         source = request.source[:-1]
         pair = TokenPair(source[3:], best.tokens, source[:3], request.opening[1:])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nmtkit.checkpoint import Checkpoint
+from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.stepping import TransformerSteps
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nmtkit.text.cleaning import cleaned
+from nmtkit.text.alphabet import cleaned
 
 
 @pytest.mark.parametrize(

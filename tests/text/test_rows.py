@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nmtkit.errors import NmtkitError
-from nmtkit.text.rows import Cell, Dialect
+from nmtkit.text.tables import Cell, Dialect
 
 
 def split(dialect, text, block_lines=100):

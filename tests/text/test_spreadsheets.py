@@ -1,6 +1,6 @@
 import pytest
 
-from nmtkit.text.spreadsheets import kept_as_text
+from nmtkit.text.tables import kept_as_text
 
 
 @pytest.mark.parametrize("quoted", [False, True])

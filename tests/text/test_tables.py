@@ -10,11 +10,10 @@ import pytest
 
 from nmtkit.config.translation import FormatConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.preparation.parallel_text import ParallelText
-from nmtkit.text.dictionary import Dictionary
-from nmtkit.text.glossary import Glossary
+from nmtkit.jobs.records import read_records
+from nmtkit.prepare.parallel_text import ParallelText
+from nmtkit.text.glossary import Dictionary, Glossary
 from nmtkit.text.lines import read_blocks
-from nmtkit.translation.records import read_records
 
 EN_DE = "en", "de"
 PAIRS = [

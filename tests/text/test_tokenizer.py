@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
 from nmtkit.errors import NmtkitError
-from nmtkit.preparation.bulk import BulkEncoder
+from nmtkit.prepare.bulk import BulkEncoder
 from nmtkit.text.moses import Moses
 from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from nmtkit.config.families import ModelConfig
-from nmtkit.config.recurrent import RecurrentConfig
+from nmtkit.config.models import ModelConfig, RecurrentConfig
 from nmtkit.kernels.cpu.simd import LANES
 from nmtkit.kernels.fused import rows
 from nmtkit.kernels.fused.attention import Layout, attend, attend_backward

@@ -20,7 +20,7 @@ from nmtkit.kernels.interface import (
     Weight,
 )
 from nmtkit.kernels.reference import TorchKernels
-from nmtkit.models.positions import distance_buckets
+from nmtkit.models.embeddings import distance_buckets
 
 pytestmark = pytest.mark.skipif(not dot.AVAILABLE, reason="This processor has no int8 path.")
 

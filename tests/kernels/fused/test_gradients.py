@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.config.families import PRESETS, family_of
+from nmtkit.config.models import PRESETS, family_of
 from nmtkit.kernels.fused import rows
 from nmtkit.kernels.fused.layers import FusedKernels
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Parameter
-from nmtkit.models.families import build_model
+from nmtkit.models.stepping import build_model
 from nmtkit.models.weights import Weights
 
 VOCABULARY = 53  # Not a whole number of vectors.

@@ -1,0 +1,1 @@
+"""Word alignments and attention, as links, heat maps and pages."""

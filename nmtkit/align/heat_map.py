@@ -1,0 +1,89 @@
+"""An alignment made ready to draw, the same for every medium."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from nmtkit.engine.alignment import MAX_TOKENS, Alignment
+from nmtkit.kernels.interface import Floats
+from nmtkit.terminal import sanitize
+from nmtkit.text.links import Gold, Link, LinkScore
+
+Mark = Literal["link", "right", "wrong", "missed", "possible"]
+GOLD_LEGEND: dict[Mark, str] = {
+    "right": "right link",
+    "wrong": "wrong link",
+    "missed": "missed sure link",
+    "possible": "other possible link",
+}
+
+
+class Place(NamedTuple):
+    line: int
+    sentence: int | None = None
+
+    def __str__(self) -> str:
+        return f"Line {self.line}" + (f", sentence {self.sentence}" if self.sentence else "")
+
+
+class HeatMap(NamedTuple):
+    place: Place
+    source: str
+    target: str
+    columns: list[str]
+    rows: list[str]
+    shares: Floats | None  # [rows, columns], from 0 to 1.
+    probabilities: Floats | None  # [rows]
+    links: list[Link]
+    gold: Gold | None
+
+    @classmethod
+    def of(cls, place: Place, alignment: Alignment, gold: Gold | None) -> Self:
+        source, target = alignment.texts
+        columns, rows = ([sanitize(unit.text) for unit in side] for side in alignment.units)
+        log_probs = alignment.log_probs
+        return cls(
+            place,
+            sanitize(source),
+            sanitize(target),
+            columns,
+            rows,
+            alignment.weights,
+            None if log_probs is None else np.exp(log_probs),
+            alignment.links,
+            gold,
+        )
+
+    @property
+    def title(self) -> str:
+        score = f": {LinkScore().add(self.links, self.gold)}" if self.gold else ""
+        return f"{self.place}{score}"
+
+    def marks(self) -> Iterator[tuple[int, int, Mark]]:
+        """The column, row and kind of each link, found or gold."""
+        if self.gold is None:
+            yield from ((*link, "link") for link in self.links)
+            return
+        for link in self.links:
+            yield (*link, "right" if link in self.gold.possible else "wrong")
+        for link in sorted(self.gold.possible.difference(self.links)):
+            yield (*link, "missed" if link in self.gold.sure else "possible")
+
+    @property
+    def why_no_map(self) -> str:
+        if not (self.columns and self.rows):
+            return f"No map: the {'translation' if self.columns else 'source'} is empty."
+        return f"No map: over {MAX_TOKENS:,} tokens. Put each sentence on a line of its own."
+
+
+def is_right_to_left(text: str) -> bool:
+    """By most of its letters, since an Arabic sentence may well begin with a Latin name."""
+    kinds = list(map(unicodedata.bidirectional, text))
+    return kinds.count("R") + kinds.count("AL") > kinds.count("L")
+
+
+def shortened(label: str, width: int) -> str:
+    return label if cell_len(label) <= width else set_cell_size(label, width - 1) + "…"

@@ -1,0 +1,53 @@
+"""Links for a whole corpus, in Pharaoh format and scored against gold ones."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+from typing import TextIO
+
+from nmtkit.align.inputs import Line
+from nmtkit.align.models import Models
+from nmtkit.engine.alignment import MAX_TOKENS
+from nmtkit.parallel import map_blocks
+from nmtkit.terminal import progress_beside
+from nmtkit.text.links import Link, LinkScore, pharaoh
+
+BLOCK_LINES = 256
+
+logger = logging.getLogger(__name__)
+
+
+def link_lines(models: Models, lines: Iterable[Line], stream: TextIO | None) -> LinkScore:
+    """Processes share the work, since with a small model much of it is Python's."""
+    cores = models.config.cores if models.backends[0].device == "cpu" else 1
+    blocks = map_blocks(partial(_link, models), models.with_targets(lines), cores, BLOCK_LINES)
+    score, too_long = LinkScore(), []
+    with progress_beside(stream, "Aligning") as advance:
+        for block in blocks:
+            for line, links in block:
+                if links is None:
+                    too_long.append(line.number)
+                if line.gold and not line.is_blank:
+                    score.add(links or [], line.gold)
+            if stream:
+                stream.write("".join(pharaoh(links or []) + "\n" for _, links in block))
+            advance(len(block))
+    if too_long:
+        logger.info(
+            "Lines left without links for having over %s tokens on a side: %s, first at line %s.",
+            *(f"{number:,}" for number in (MAX_TOKENS, len(too_long), too_long[0])),
+        )
+    return score
+
+
+def _link(models: Models, lines: list[Line]) -> list[tuple[Line, list[Link] | None]]:
+    """None stands for a pair that is too long."""
+    aligner, pairs = models.aligner, [(line.source, line.target) for line in lines]
+    with models.backends[0].on_one_core(), models.backends[-1].on_one_core():
+        links = [
+            aligner.align(reading, "words").links
+            if reading.evidence or not all(reading.words)
+            else None
+            for reading in aligner.read(pairs)
+        ]
+    return list(zip(lines, links, strict=True))

@@ -1,0 +1,113 @@
+"""The models that `align-viz` reads, checked and made ready."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import tee
+
+from nmtkit.align.inputs import Line
+from nmtkit.config.models import TransformerConfig
+from nmtkit.config.scoring import AttentionConfig
+from nmtkit.config.translation import ModelUse
+from nmtkit.engine.alignment import Aligner
+from nmtkit.engine.forced import ForcedDecoder
+from nmtkit.errors import NmtkitError
+from nmtkit.kernels.backends import choose_backend
+from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.loading import load_model
+from nmtkit.text.languages import ANY_LANGUAGE
+from nmtkit.translate.translator import Translator
+
+
+class Models:
+    def __init__(
+        self, name: str, reverse_name: str | None, config: AttentionConfig, translates: bool
+    ) -> None:
+        if config.symmetrize and not reverse_name:
+            raise NmtkitError("--symmetrize needs both directions. Add --reverse-model.")
+        if config.layer and reverse_name:
+            raise NmtkitError("--layer shows one model's attention. Leave out --reverse-model.")
+        self.names, self.config, self.translates = (name, reverse_name), config, translates
+        self.checkpoint = forward = _attending(name, config.source_lang, config.target_lang)
+        _check_head(forward, config)
+        self.direction = forward.direction(config.source_lang, config.target_lang)
+        self._sides = [(forward, self.direction)]
+        if reverse_name:
+            back = self.direction.target, self.direction.source
+            reverse = _attending(reverse_name, *back)
+            try:
+                self._sides.append((reverse, reverse.direction(*back)))
+            except NmtkitError as error:
+                hint = " Name the source language with -s." * (back[1] == ANY_LANGUAGE)
+                raise NmtkitError(f"--reverse-model {reverse_name}: {error}{hint}") from None
+        # Each for itself, so that a model gives the same links with any partner.
+        self.backends = [
+            choose_backend([checkpoint.config], config.device, config.precision)
+            for checkpoint, _ in self._sides
+        ]
+
+    def shows_photos(self, has_images: bool, words_only: bool) -> bool:
+        """Otherwise words are aligned, for which a multimodal model sees a blank picture."""
+        checkpoint = self.checkpoint
+        if has_images or self.translates:
+            checkpoint.check_images(has_images)
+        if checkpoint.captions and words_only:
+            raise NmtkitError(
+                "A caption has no source words to link. To see where on the photo it looked, add "
+                "-o FILE.html or -o FILE.png, without --gold or --reverse-model."
+            )
+        on_grid = has_images and not checkpoint.config.pool_picture
+        return checkpoint.captions or (on_grid and not words_only)
+
+    @cached_property
+    def aligner(self) -> Aligner:
+        forward, *reverse = (
+            ForcedDecoder(checkpoint, direction, checkpoint.model(backend.kernels()))
+            for (checkpoint, direction), backend in zip(self._sides, self.backends, strict=True)
+        )
+        return Aligner(forward, next(iter(reverse), None), self.config)
+
+    def with_targets(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """The lines with the model's own translations, unless the user gave some."""
+        if not self.translates:
+            yield from lines
+            return
+        waiting: deque[Line] = deque()  # The translator reads ahead on another thread.
+        lines, again = tee(lines) if self.checkpoint.image_network else (lines, ())
+
+        def sources() -> Iterator[str]:
+            for line in lines:
+                waiting.append(line)
+                yield line.source
+
+        translator = Translator(self.checkpoint, context=0, **ModelUse.values_in(self.config))
+        images = (line.image for line in again) if self.checkpoint.image_network else None
+        for translations in translator.stream(sources(), images=images):
+            yield waiting.popleft()._replace(target=translations[0].text)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker process loads the models itself."""
+        return Models, (*self.names, self.config, self.translates)
+
+
+def _attending(name: str, source: str | None, target: str | None) -> Checkpoint:
+    checkpoint = load_model(name, source, target)
+    if checkpoint.captions and checkpoint.config.pool_picture:
+        raise NmtkitError(
+            f"{name} reads a picture as one vector, so it looks nowhere in particular. "
+            "Use a model that reads the grid, such as show-attend-tell."
+        )
+    if not checkpoint.config.attends:
+        raise NmtkitError(
+            f"{name} has no attention: it reads the whole source into one vector, so there is "
+            "nothing to show. Use a model with attention, such as rnnsearch or a Transformer."
+        )
+    return checkpoint
+
+
+def _check_head(checkpoint: Checkpoint, config: AttentionConfig) -> None:
+    model = checkpoint.config
+    counts = (model.decoder_layers, model.heads) if isinstance(model, TransformerConfig) else (1, 1)
+    for name, count in zip(("layer", "head"), counts, strict=True):
+        if (getattr(config, name) or 1) > count:
+            raise NmtkitError(f"--{name} must be at most {count} for this model.")

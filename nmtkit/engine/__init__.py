@@ -1,0 +1,1 @@
+"""Requests in, hypotheses out. The neural engine also scores and aligns given translations."""

@@ -1,0 +1,1 @@
+"""Scoring translations: against references, by a model, or by people."""

@@ -1,1 +1,0 @@
-"""Checkpoints in other toolkits' formats."""

@@ -1,1 +1,0 @@
-"""Teacher-forced passes, which yield scores and attention for given translations."""

@@ -1,0 +1,1 @@
+"""Translating files and pipes: records, output formats, journals and shards."""

@@ -1,0 +1,138 @@
+"""A whole run of `translate`: streamed, or from file to file in a way that survives a kill."""
+
+import logging
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from nmtkit.config.translation import ShardConfig
+from nmtkit.errors import NmtkitError, counted
+from nmtkit.files import is_plain_file_name
+from nmtkit.jobs.formats import REPORT_HEADER, Formatter, Summary, Written
+from nmtkit.jobs.journal import Journal
+from nmtkit.jobs.ranks import Ranks
+from nmtkit.jobs.source import Source, Survey
+from nmtkit.text.documents import Context
+from nmtkit.text.lines import is_standard_stream, open_output
+from nmtkit.translate.translator import Translator
+
+log = logging.getLogger(__name__)
+
+# Given the total lines, if known, and those already done: a function to call with further ones.
+Progress = Callable[[int | None, int], AbstractContextManager[Callable[[int], None]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    translator: Translator
+    source: Source
+    output: Path | None
+    report: Path | None
+    shard: ShardConfig
+    ranks: Ranks
+    progress: Progress
+
+    def run(self) -> None:
+        summary = Summary()
+        survey = self.source.survey() if self.source.can_be_reread else None
+        output = self.output
+        if survey and output and not is_standard_stream(output) and is_plain_file_name(output):
+            self._run_resumably(survey, output, summary)
+        elif self.ranks.size > 1:
+            raise NmtkitError("Under torchrun, give files to both -i and -o.")
+        elif not survey and self.shard.num_shards > 1:
+            raise NmtkitError("--num-shards must count the lines first, so give a file to -i.")
+        else:
+            sizes = _joined(self._shard(survey)) if survey else None
+            with self.progress(sum(sizes.values()) if sizes else None, 0) as advance:
+                self._write(self._translate(survey, sizes, advance, {}), summary)
+        if self.ranks.number == 0:
+            log.info("%s", summary)
+
+    def _run_resumably(self, survey: Survey, output: Path, summary: Summary) -> None:
+        runs, ranks = self._shard(survey), self.ranks
+        sizes, own_runs = _joined(runs), runs[ranks.number :: ranks.size]
+        journal = Journal(output, self.translator, (survey, self.source.layout))
+        with journal.claimed() if ranks.number == 0 else nullcontext():
+            ranks.wait_for_all()
+            done = journal.index().keys() & sizes.keys()
+            if ranks.number == 0:
+                _say_where_it_starts(journal, sum(sizes[first] for first in done))
+            own = _joined(own_runs)
+            contexts = _contexts(journal, own_runs, done)
+            already = sum(own[first] for first in done & own.keys())
+            with (
+                journal.appending() as append,
+                self.progress(sum(own.values()), already) as advance,
+            ):
+                for written in self._translate(survey, own.keys() - done, advance, contexts):
+                    append(written)
+            ranks.wait_for_all()
+            if ranks.number == 0:
+                self._write(journal.read(sizes), summary)
+                journal.remove()
+
+    def _shard(self, survey: Survey) -> list[dict[int, int]]:
+        """The runs of blocks that fall to this job."""
+        count, shard = len(survey.runs), self.shard
+        start, stop = (count * n // shard.num_shards for n in (shard.shard_id, shard.shard_id + 1))
+        return survey.runs[start:stop]
+
+    def _translate(
+        self,
+        survey: Survey | None,
+        firsts: Container[int] | None,
+        advance: Callable[[int], None],
+        contexts: dict[int, Context],
+    ) -> Iterator[Written]:
+        """The blocks that begin at these lines, or all of them."""
+        formatter = Formatter(self.translator.config, self.source.layout)
+        blocks = (
+            block._replace(context=contexts.get(block.first))
+            for block in (self.source.surveyed_blocks(survey) if survey else self.source.blocks())
+            if firsts is None or block.first in firsts
+        )
+        with closing(self.translator.translate_blocks(blocks)) as translated:
+            for block, translations in translated:
+                yield formatter.write(block, translations)
+                advance(len(block.lines))
+        if survey:  # Or `make` would take the output for that of the new input.
+            self.source.refuse_changes(survey)
+
+    def _write(self, blocks: Iterable[Written], summary: Summary) -> None:
+        with ExitStack() as stack:
+            output = stack.enter_context(open_output(self.output))
+            if report := self.report and stack.enter_context(open_output(self.report)):
+                report.write(REPORT_HEADER)
+            for written in blocks:
+                output.write(written.output)
+                output.flush()
+                if report:
+                    report.write(written.report)
+                summary.add(written)
+
+
+def _joined(runs: Iterable[dict[int, int]]) -> dict[int, int]:
+    return {first: size for run in runs for first, size in run.items()}
+
+
+def _contexts(
+    journal: Journal, runs: Iterable[dict[int, int]], done: Container[int]
+) -> dict[int, Context]:
+    """What precedes each block at which an earlier job stopped within a document."""
+    neighbours = (pair for run in runs for pair in pairwise(run))
+    stops = {last: first for last, first in neighbours if last in done and first not in done}
+    return (
+        {stops[written.first]: written.context for written in journal.read(stops)} if stops else {}
+    )
+
+
+def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
+    if journal.has_damage:
+        log.info("Some of the unfinished run's work is damaged, and will be done again.")
+    if lines_done:
+        log.info("Going on after %s, which an earlier run finished.", counted(lines_done, "line"))
+    elif journal.has_other_work():
+        log.info("The input, model or settings changed since the unfinished run: starting again.")

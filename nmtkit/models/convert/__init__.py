@@ -1,0 +1,1 @@
+"""Other toolkits' model formats, read and written."""

@@ -1,0 +1,153 @@
+"""Work done ahead or on several cores, in order and in bounded memory."""
+
+import io
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import chain, islice
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from nmtkit.errors import NmtkitError
+
+BLOCK_SIZE = 2000
+# Fewer blocks than this are done sooner than processes start.
+_WORTH_PROCESSES = 8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Opens a display for a label, a total and a unit, and yields the function that advances it.
+ProgressBar = Callable[[str, int | None, str], AbstractContextManager[Callable[[int], None]]]
+
+_work: Callable[[Any], Any]
+
+
+def in_blocks(items: Iterable[Item], size: int = 0) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while block := list(islice(remaining, size or BLOCK_SIZE)):
+        yield block
+
+
+def map_blocks(
+    work: Callable[[list[Item]], Result], items: Iterable[Item], cores: int, size: int = 0
+) -> Iterator[Result]:
+    """The result of `work` for each block of items."""
+    blocks = in_blocks(items, size)
+    first = list(islice(blocks, _WORTH_PROCESSES))
+    if cores == 1 or len(first) < _WORTH_PROCESSES:
+        yield from map(work, chain(first, blocks))
+        return
+    # Forking is unsafe beside the progress bar's thread.
+    context = multiprocessing.get_context("spawn")
+    try:
+        with ProcessPoolExecutor(cores, context, _start_worker, (work,)) as pool:
+            yield from _in_order(pool, _run, chain(first, blocks), 3 * cores)
+    except BrokenExecutor as error:
+        raise NmtkitError(
+            "A worker process was killed, perhaps for want of memory. Try fewer --threads."
+        ) from error
+
+
+def map_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """The result of `work` for each item, for work that gives up the GIL."""
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _in_order(pool, work, items, 2 * threads)
+
+
+def _in_order(
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    try:
+        for future in read_ahead((pool.submit(work, item) for item in items), ahead + 1):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would wait for ever after `kill -9` of their parent."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run(block: list[Any]) -> Any:
+    return _work(block)
+
+
+def is_live(items: Iterable[object]) -> bool:
+    """Whether reading may wait for a writer, as with a pipe or `iter(queue.get, None)`."""
+    if isinstance(items, io.IOBase):
+        return not items.seekable()
+    return isinstance(items, type(iter(int, 0)))
+
+
+def read_ahead(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
+    """The same items and errors, with up to `count` of them made in advance."""
+    ready: deque[Item] = deque()
+    remaining = iter(items)
+    while True:
+        try:
+            ready.append(next(remaining))
+        except Exception as ending:
+            yield from ready
+            if isinstance(ending, StopIteration):
+                return
+            raise
+        if len(ready) >= count:
+            yield ready.popleft()
+
+
+def read_live(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
+    """As `read_ahead`, but each item is handed on even while the next is waited for."""
+    for arrived in arrivals(items, count, 1):
+        yield from arrived
+
+
+def arrivals(items: Iterable[Item], count: int, most: int) -> Generator[list[Item], None, None]:
+    """Lists of up to `most` items that have come, from a thread that reads `count` ahead.
+
+    Unlike an executor's, the thread does not hold up exit while it waits on an open pipe.
+    """
+    ready: SimpleQueue[tuple[Item] | BaseException] = SimpleQueue()
+    room, closed = threading.Semaphore(count), threading.Event()
+
+    def produce() -> None:
+        try:
+            remaining = iter(items)
+            while room.acquire() and not closed.is_set():
+                ready.put((next(remaining),))
+        except BaseException as ending:
+            ready.put(ending)
+
+    threading.Thread(target=produce, daemon=True).start()
+    arrived: list[Item] = []
+    try:
+        while isinstance(result := ready.get(), tuple):
+            room.release()
+            arrived += result
+            if len(arrived) == most or ready.empty():
+                yield arrived
+                arrived = []
+        if arrived:
+            yield arrived
+        if not isinstance(result, StopIteration):
+            raise result
+    finally:
+        closed.set()
+        room.release()

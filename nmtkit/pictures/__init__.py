@@ -1,1 +1,0 @@
-"""Pictures as the source: from files to grids of features."""

@@ -1,1 +1,0 @@
-"""From raw text to tokenizers and a data folder."""

@@ -1,0 +1,1 @@
+"""From raw text to vocabularies and data folders."""

@@ -1,0 +1,196 @@
+"""Finding and reading sentence pairs: a file for each language, or one table."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import tee
+from operator import itemgetter
+from pathlib import Path
+from typing import Self
+
+from nmtkit.config.preparation import Languages
+from nmtkit.errors import NmtkitError
+from nmtkit.parallel import in_blocks
+from nmtkit.text.headings import Headings
+from nmtkit.text.lines import (
+    changed,
+    input_name,
+    is_standard_stream,
+    read_blocks,
+    read_lines,
+    read_parallel,
+    side_by_side,
+)
+from nmtkit.text.tables import Cell, Table
+
+_COMPRESSIONS = ("", ".gz", ".xz", ".zst", ".bz2")
+_TABLES = ("tsv", "csv")
+
+logger = logging.getLogger(__name__)
+
+Pair = tuple[str, ...]  # A source, a target, and a line of each side file.
+
+
+class Missing(NmtkitError):
+    """There are no files of the name that was looked for."""
+
+
+@dataclass(frozen=True)
+class ParallelText:
+    paths: tuple[Path, ...]
+    languages: Languages
+    encoding: str
+    columns: tuple[int, int] | None = (0, 1)  # Of a table without a header, if they are known.
+    side_files: tuple[Path, ...] = ()  # Each has a line for each pair.
+    _notices: set[str] = field(default_factory=set, compare=False)  # Given on an earlier pass.
+
+    @classmethod
+    def find(cls, prefix: str, languages: Languages, encoding: str) -> Self:
+        names = [f"{prefix}.{language}" for language in languages]
+        source, target = map(_find_file, names)
+        if source and target:
+            return cls((source, target), languages, encoding)
+        stem, _, language = prefix.removesuffix(_compression(prefix)).rpartition(".")
+        if language in languages and all(_find_file(f"{stem}.{each}") for each in languages):
+            raise NmtkitError(f"{prefix} is one side of a corpus. Give the prefix alone: {stem}")
+        # A name that was given in full is not passed over for NAME.csv.
+        for name in f"{prefix}.tsv", prefix, f"{prefix}.csv":
+            if table := _find_file(name):
+                return cls((table,), languages, encoding)
+        missing = [name for name, path in zip(names, (source, target), strict=True) if not path]
+        raise Missing(
+            f"Cannot find {' or '.join(missing)}, plain or compressed, nor {prefix}.tsv or .csv. "
+            "Give the files' name up to the language code, or a TSV or CSV file."
+        )
+
+    @classmethod
+    def find_among_pairs(cls, prefix: str, languages: Languages, encoding: str) -> Self:
+        """Files that are named for the pair, as fairseq's are, come first."""
+        for named, columns in (languages, (0, 1)), (languages[::-1], (1, 0)):
+            own = f"{prefix}.{'-'.join(named)}"
+            if any(_find_file(f"{own}.{ending}") for ending in (*languages, *_TABLES)):
+                return replace(cls.find(own, languages, encoding), columns=columns)
+        text = cls.find(prefix, languages, encoding)
+        if not all(map(Path.is_file, text.paths)):
+            raise NmtkitError(f"{text} may be read for several pairs, so it cannot be a pipe.")
+        text = replace(text, columns=None)
+        next(iter(text), None)  # A table may lack this pair.
+        return text
+
+    def with_side_file(self, suffix: str, purpose: str) -> Self:
+        name = str(self.paths[0]).removesuffix(_compression(str(self.paths[0])))
+        endings = self.languages[:1] if self.paths[1:] else _TABLES
+        stem = min((name.removesuffix(f".{ending}") for ending in endings), key=len)
+        if not (path := _find_file(f"{stem}.{suffix}")):
+            raise NmtkitError(f"Cannot find {stem}.{suffix}, which must give {purpose}.")
+        return replace(self, side_files=(*self.side_files, path))
+
+    def __str__(self) -> str:
+        return " and ".join(map(input_name, self.paths))
+
+    def __iter__(self) -> Iterator[Pair]:
+        if self.paths[1:]:
+            return read_parallel(self.paths + self.side_files, self.encoding)
+        pairs = map(itemgetter(1), self._read_table())
+        if not self.side_files:
+            return pairs
+        sides = [map(itemgetter(side), rows) for side, rows in enumerate(tee(pairs))]
+        beside = [read_lines(path, self.encoding) for path in self.side_files]
+        names = map(input_name, self.paths * 2 + self.side_files)
+        return side_by_side(list(zip(names, [*sides, *beside], strict=True)))
+
+    def rereadable(self, scratch: Path) -> "ParallelText":
+        """This text, or a copy in `scratch` if it comes through a pipe."""
+        paths = self.paths + self.side_files
+        if all(path.is_file() and not is_standard_stream(path) for path in paths):
+            return self
+        return self.copied(self, scratch, 2 + len(self.side_files))
+
+    def copied(self, rows: Iterable[Pair], scratch: Path, columns: int) -> "ParallelText":
+        copies = tuple(scratch / str(number) for number in range(columns))
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("wb")) for path in copies]
+            for row in rows:
+                for file, line in zip(files, row, strict=True):
+                    file.write(f"{line}\n".encode())
+        return ParallelText(copies[:2], self.languages, "utf-8", side_files=copies[2:])
+
+    def numbered(self) -> Iterator[tuple[int, Pair]]:
+        """Each pair with its line in the first side file, if there is one, or else in the text."""
+        return enumerate(self, 1) if self.paths[1:] or self.side_files else self._read_table()
+
+    def _read_table(self) -> Iterator[tuple[int, Pair]]:
+        headings = Headings(self.languages, self.columns)
+        table = Table(self.paths[0], read_blocks(self.paths[0], self.encoding), headings.columns)
+        if not (columns := headings.columns_of(table)):
+            raise Missing(
+                f"{self} has no columns headed {' and '.join(self.languages)}. Head each column "
+                f"with its language, or name a file for each pair, as in train.en-de.tsv."
+            )
+        if table.titles and table.title_notice not in self._notices:
+            self._notices.add(table.title_notice)
+            logger.info(table.title_notice)
+        (source, target), needed = columns, max(columns) + 1
+        width = table.dialect.width if table.header else 2
+        text_of = partial(_text, quotes_cells=_quotes_cells(table))
+        for row in table:
+            if len(cells := row.written) != width:
+                if not row.filled:
+                    cells = [""] * width
+                elif len(cells) < needed or any(row.cells[width:]):
+                    raise NmtkitError(
+                        f"{self}, line {row.line}: expected {width} columns with "
+                        f"{table.dialect.separator_name} between them, and found {len(cells)}. "
+                        "Give a source and a target in each row, or head the columns to use with "
+                        f"{' and '.join(self.languages)}."
+                    )
+            yield row.line, (text_of(cells[source]), text_of(cells[target]))
+
+
+class Unchanging:
+    """Text that must be the same each time that it is read."""
+
+    def __init__(self, text: ParallelText) -> None:
+        self.text = text
+        self._digests: set[int] = set()
+
+    def __iter__(self) -> Iterator[Pair]:
+        digest = 0
+        for block in in_blocks(self.text):
+            digest = hash((digest, *block))
+            yield from block
+        self._digests.add(digest)
+        if len(self._digests) > 1:
+            raise changed(" or ".join(map(str, self.text.paths + self.text.side_files)))
+
+
+def _quotes_cells(table: Table) -> bool:
+    """Whether a spreadsheet quoted the cells. In TSV they are more often those of speech."""
+    if table.dialect.is_csv or (table.header and table.header.written[0].startswith('"')):
+        return True
+    cells = [Cell.parse(cell) for row in table.sample for cell in row.written if cell]
+    # A spreadsheet quotes all its text, or just the cells that hold one of these.
+    as_needed = all(cell.is_quoted == bool(set(cell.text) & set(',"\t\n')) for cell in cells)
+    quoted = sum(cell.is_quoted for cell in cells)
+    return quoted > 2 and (as_needed or quoted == len(cells))
+
+
+def _text(written: str, quotes_cells: bool) -> str:
+    if '"' not in written:
+        return written
+    text = Cell.parse(written).text
+    is_cell = quotes_cells or any(sign in text for sign in '"\t\n')
+    return text.replace("\n", " ") if is_cell else written
+
+
+def _compression(name: str) -> str:
+    return max(filter(name.endswith, _COMPRESSIONS))
+
+
+def _find_file(name: str) -> Path | None:
+    for path in (Path(name + suffix) for suffix in _COMPRESSIONS):
+        if is_standard_stream(path) or (path.exists() and not path.is_dir()):
+            return path
+    return None

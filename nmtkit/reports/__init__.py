@@ -1,1 +1,0 @@
-"""What people look at: terminal displays, pages and figures."""

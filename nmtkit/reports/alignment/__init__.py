@@ -1,1 +1,0 @@
-"""What `align-viz` reads, draws and writes."""

@@ -1,1 +1,0 @@
-"""Blind rating sheets, out and back in."""

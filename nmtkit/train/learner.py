@@ -1,0 +1,123 @@
+"""A model in training: batches in, better weights out."""
+
+import torch
+from torch import Tensor
+
+from nmtkit.config.models import ModelConfig
+from nmtkit.config.training import RECURRENT_GAIN, RecipeConfig
+from nmtkit.errors import NmtkitError
+from nmtkit.kernels.backends import fast_precision, uses_triton
+from nmtkit.kernels.fused.layers import FusedKernels
+from nmtkit.kernels.fused.storage import prepare_heap
+from nmtkit.kernels.interface import Floats, Ints, Packed
+from nmtkit.kernels.reference import TorchKernels
+from nmtkit.kernels.trainable import Objective
+from nmtkit.models.stepping import build_model
+from nmtkit.models.weights import Weights
+from nmtkit.train.cpu import Cores
+from nmtkit.train.gpu import Gpu
+from nmtkit.train.optimizer import Optimizer
+from nmtkit.train.pairs import Pairs
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+class Learner:
+    """Sums gradients over batches, and applies them.
+
+    On a GPU, results are tensors that may not be ready yet. The caller can queue `updates_ahead`
+    further updates before it reads one.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        weights: dict[str, Floats],
+        recipe: RecipeConfig,
+        device: str = "cpu",
+        threads: int = 1,
+        *,
+        seed: int = 1,
+        language_pairs: int = 1,
+    ) -> None:
+        """Empty `weights` start a new model, drawn from `seed`; others are fine-tuned."""
+        torch.set_num_threads(threads)
+        prepare_heap()
+        self._config, self.recipe, self._language_pairs = config, recipe, language_pairs
+        self.peak_rate = recipe.peak_rate(config, bool(weights))
+        self._smoothing = recipe.smoothing(config, bool(weights))
+        self.precision = _precision(recipe.precision, device, bool(weights))
+        triton = uses_triton([config], device)
+        on_cores = device == "cpu" and not triton
+        if on_cores and self.precision == "fp16":
+            raise NmtkitError("--precision fp16 is for a GPU. On a CPU, use auto, bf16 or fp32.")
+        start = Weights(dict(weights), seed)
+        build_model(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
+        largest_gain = RECURRENT_GAIN if config.family == "recurrent" else None
+        self._optimizer = optimizer = Optimizer(
+            start.arrays, device, _DTYPES[self.precision], largest_gain
+        )
+        self._machine = (
+            Cores(config, optimizer, threads) if on_cores else Gpu(config, optimizer, triton)
+        )
+        self.gradient, self.updates_ahead = optimizer.gradient, self._machine.updates_ahead
+
+    def accumulate(
+        self, sources: Packed, decoder_inputs: Packed, labels: Ints, seed: int, epochs: float = 0
+    ) -> float | Tensor:
+        """Add to `gradient`; return the summed negative log-likelihood of the labels.
+
+        `epochs` is how often the data has been seen so far. Dropout depends on `seed` alone.
+        """
+        objective = Objective(self._smoothing, self.recipe.agreement_at(epochs))
+        pairs = Pairs(sources, decoder_inputs, labels)
+        return self._run(pairs, seed, self.recipe.dropout_at(epochs), objective)
+
+    def discard(self) -> None:
+        """Forget what was accumulated since the last update."""
+        self._machine.discard()
+
+    def update(self, tokens: int, rate_share: float, epochs: float = 0) -> float | Tensor:
+        """Apply the gradient summed over `tokens` labels, if the norm it returns is finite."""
+        rate = self.peak_rate * rate_share
+        decay = self.recipe.weight_decay_at(epochs, self._language_pairs)
+        return self._machine.update(tokens, rate, decay)
+
+    def loss(self, sources: Packed, decoder_inputs: Packed, labels: Ints) -> float:
+        """The summed negative log-likelihood of the labels, without dropout."""
+        return float(self._run(Pairs(sources, decoder_inputs, labels), 0, 0.0, None))
+
+    def weights(self) -> dict[str, Floats]:
+        """A float32 copy, for a checkpoint."""
+        return {name: array.copy() for name, array in self._optimizer.arrays().items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """All that `restore` needs, weights included. The tensors are live: save them at once."""
+        return self._optimizer.state() | self._machine.state()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """`state` may come from another device, or another precision."""
+        state = self._machine.state() | state
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+        self._optimizer.working.copy_(self._optimizer.master)
+
+    def _run(
+        self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None
+    ) -> float | Tensor:
+        pairs.check(self._config)
+        return self._machine.run(pairs, seed, dropout, objective)
+
+
+def mixes_lengths(config: ModelConfig, device: str) -> bool:
+    """Whether a batch costs no more when its sentences differ in length."""
+    packs = uses_triton([config], device) or (device == "cpu" and FusedKernels.covers(config))
+    return config.family == "transformer" and packs
+
+
+def _precision(asked: str, device: str, fine_tuning: bool) -> str:
+    if asked != "auto":
+        return asked
+    precision = fast_precision(device)
+    # A model that was trained in a wider type, as T5 was, may overflow whatever the loss scale.
+    return "fp16" if precision == "fp32" and device != "cpu" and not fine_tuning else precision

@@ -1,0 +1,237 @@
+"""A run on disk: numbered checkpoints, the links to them, and a lock.
+
+A checkpoint appears by one rename and names the others that the run still needs. The links are
+derived from it, so a run that is killed between any two steps, or copied without them, is whole.
+"""
+
+import filecmp
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from nmtkit.checksums import remove_if_untouched, verified_files, write_sha256sums
+from nmtkit.errors import NmtkitError
+from nmtkit.files import copy_permissions, locked, staged
+from nmtkit.models.checkpoint import CONFIG_FILE, Checkpoint
+from nmtkit.models.loading import (
+    AVERAGE_NAME,
+    CHECKPOINT_NAME,
+    LINKS,
+    RECORD_FILE,
+    link_targets,
+    matching,
+    number_of,
+    own_checkpoints,
+)
+from nmtkit.train.progress import RunRecord
+
+notices = logging.getLogger(__name__)
+
+LOCK_FILE = ".nmtkit-run"
+METRICS_FILE = "metrics.jsonl"
+CURVES_FILE = "learning-curves.png"
+LEARNER_FILE = "training.safetensors"
+MODEL_NAME = f"{CHECKPOINT_NAME}|{AVERAGE_NAME}"
+OWN_NAME = "|".join([MODEL_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder. The system releases the claim however the process ends."""
+        if self.path.is_file():
+            raise NmtkitError(f"{self.path} is a file. Give --save-dir a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._refuse_foreign_files()
+        busy = f"Another run is using {self.path}. Wait for it, or choose another --save-dir."
+        with locked(self.path / LOCK_FILE, busy):
+            for leftover in self._matching(rf"\.partial-\d+-({OWN_NAME})"):
+                if _is_real_folder(leftover):
+                    shutil.rmtree(leftover)
+                else:
+                    leftover.unlink()
+            self._remove_copies()
+            yield
+
+    def newest(self) -> RunRecord | None:
+        """The record of the newest whole checkpoint, without its references to damaged ones."""
+        names = [folder.name for folder in reversed(own_checkpoints(self.path))]
+        if not names:
+            return None
+        if not (name := next(filter(self._is_whole, names), None)):
+            raise NmtkitError(
+                f"No checkpoint in {self.path} is whole. Restore one from a copy, or choose "
+                "another --save-dir."
+            )
+        record = self.record(name)
+        if name != names[0]:
+            notices.info(f"Falling back to {name}, of update {record.progress.updates:,}.")
+        whole = {name, *filter(self._is_whole, sorted(record.needed - {name}))}
+        record.recent = [each for each in record.recent if each in whole]
+        if record.best not in whole:
+            record.best = record.progress.best = None
+        if record.before_decay not in whole:
+            record.before_decay = None
+        return record
+
+    def next_name(self) -> str:
+        """Numbers count saves, not updates, since a run may pass the same update twice."""
+        last = max((number_of(each.name) for each in self._matching(CHECKPOINT_NAME)), default=0)
+        return f"checkpoint-{last + 1:04}"
+
+    def save(self, model: Checkpoint, learner_state: dict[str, Tensor], record: RunRecord) -> None:
+        if average := _target_of(self.path / "average"):
+            notices.info(f"The earlier average is out of date, and stays as {average}.")
+        with self._writing(record.recent[-1]) as folder:
+            model.save(folder)
+            save_file(learner_state, folder / LEARNER_FILE)
+            record.write(folder)
+            copy_permissions(folder / RECORD_FILE, folder / LEARNER_FILE)  # safetensors sets 0600.
+        self.link_to(record)
+        for folder in own_checkpoints(self.path):
+            if folder.name not in record.needed:
+                remove_if_untouched(folder, self._passing_name(folder.name))
+
+    def save_average(self, names: Sequence[str]) -> Checkpoint:
+        """The mean of these checkpoints' weights, which the link `average` then names."""
+        model = self.model(names[0])
+        for number, other in enumerate(names[1:], 2):
+            for key, values in self.model(other).weights.items():
+                model.weights[key] = model.weights[key] + (values - model.weights[key]) / number
+        name = f"average-{number_of(names[0]):04}-to-{number_of(names[-1]):04}"
+        if (self.path / name).exists() and not verified_files(self.path / name):
+            raise NmtkitError(
+                f"{self.path / name} is damaged or has been changed. Move it away, and the same "
+                "command makes it again."
+            )
+        if not (self.path / name).exists():
+            with self._writing(name) as folder:
+                model.save(folder)
+        self._link("average", name)
+        for folder in self._matching(AVERAGE_NAME):
+            if folder.name != name:
+                remove_if_untouched(folder, self._passing_name(folder.name))
+        return model
+
+    def set_aside(self) -> Path:
+        """Move the run into a new folder inside this one. What a kill leaves is still a run."""
+        places = (self.path / f"earlier-{number}" for number in count(1))
+        place = next(each for each in places if not os.path.lexists(each))
+        place.mkdir()
+        checkpoints = own_checkpoints(self.path)
+        others = self._matching("|".join([AVERAGE_NAME, METRICS_FILE, CURVES_FILE, *LINKS]))
+        for path in *others, *checkpoints:
+            path.rename(place / path.name)
+        return place
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        """Yield a place to make a folder in, which then gets its checksums and its name."""
+        try:
+            with staged(self.path / name) as folder:
+                yield folder
+                write_sha256sums(folder)
+        except (OSError, SafetensorError) as error:
+            raise NmtkitError(
+                f"{self.path / name} could not be written ({error}). Earlier checkpoints are "
+                "whole: make room on the disk and run the same command again."
+            ) from error
+
+    def record(self, name: str) -> RunRecord:
+        if not (record := RunRecord.read(self.path / name)):
+            raise NmtkitError(f"The record in {self.path / name} is damaged.")
+        return record
+
+    def model(self, name: str) -> Checkpoint:
+        return Checkpoint.load(self.path / name)
+
+    def learner_state(self, name: str) -> dict[str, Tensor]:
+        return load_file(self.path / name / LEARNER_FILE)
+
+    def link_to(self, record: RunRecord) -> None:
+        for name, target in link_targets(self.path, vars(record)).items():
+            self._link(name, target)
+
+    def _link(self, name: str, target: str | None) -> None:
+        """Where there are no symbolic links, a file holds the target's name, as in git."""
+        link, partial = self.path / name, self._passing_name(name)
+        if target is None:
+            link.unlink(missing_ok=True)
+        elif _target_of(link) != target:
+            try:
+                partial.symlink_to(target, target_is_directory=True)
+                partial.replace(link)
+            except OSError:
+                partial.unlink(missing_ok=True)
+                link.unlink(missing_ok=True)
+                with staged(link) as file:
+                    file.write_text(target + "\n")
+
+    def _remove_copies(self) -> None:
+        """`zip -r` and `scp -r` put a copy in place of each link, which would go out of date."""
+        for copy in filter(_is_real_folder, self._matching("|".join(LINKS))):
+            names = [file.name for file in copy.iterdir()]
+            if not any(
+                filecmp.cmpfiles(copy, folder, names, shallow=False)[0] == names
+                for folder in self._matching(MODEL_NAME)
+            ):
+                raise NmtkitError(
+                    f"{copy} should be a link to a checkpoint of the run, and is a folder that "
+                    "differs from them all. Move it away, or choose another --save-dir."
+                )
+            shutil.rmtree(copy.rename(self._passing_name(copy.name)))
+
+    def _refuse_foreign_files(self) -> None:
+        if (self.path / CONFIG_FILE).exists():  # `translate -m` would load it in place of `best`.
+            raise NmtkitError(
+                f"{self.path} has a {CONFIG_FILE}, as a model does. Give --save-dir a new folder "
+                "or that of a whole run; --finetune-from-model starts from a model's weights."
+            )
+        ours = (self.path / LOCK_FILE).exists() or any(self.path.glob(f"*/{RECORD_FILE}"))
+        for path in self._matching(OWN_NAME):
+            fits = path.name not in LINKS or _target_of(path) or (path / CONFIG_FILE).exists()
+            if not (ours and fits):
+                raise NmtkitError(
+                    f"{path} was not made by `nmtkit train`, which needs that name. Move it away, "
+                    "or choose another --save-dir."
+                )
+
+    def _matching(self, pattern: str) -> list[Path]:
+        return matching(self.path, pattern)
+
+    def _is_whole(self, name: str) -> bool:
+        whole = {RECORD_FILE, LEARNER_FILE} <= verified_files(self.path / name)
+        if not whole:
+            notices.info(f"{self.path / name} is damaged or missing, and will not be used.")
+        return whole
+
+    def _passing_name(self, name: str) -> Path:
+        """Like those of `staged`: what a killed run leaves under it, the next one clears away."""
+        return self.path / f".partial-{os.getpid()}-{name}"
+
+
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _target_of(link: Path) -> str | None:
+    """Of a symbolic link, or of the file that stands for one."""
+    if link.is_symlink():
+        return str(link.readlink())
+    if not link.is_file():
+        return None
+    with link.open(errors="replace") as file:
+        text = file.read(100).strip()
+    return text if re.fullmatch(MODEL_NAME, text) else None

@@ -1,0 +1,110 @@
+"""How much of its budget a run has spent, and what follows: the rate, validations, the end."""
+
+import math
+from dataclasses import dataclass
+
+from nmtkit.config.training import Budget, TrainingConfig
+from nmtkit.train.progress import Progress
+
+# The warm-up ends at whichever comes first.
+WARMUP_UPDATES = 200
+WARMUP_SHARE = 0.05
+# The last share of the budget, over which the rate falls to zero.
+DECAY_SHARE = 0.6
+# An early stop lets the rate fall over this share of the updates made until then.
+WIND_DOWN_SHARE = 0.2
+# Validations are this many updates apart, or this share of the updates so far if that is more.
+VALIDATION_UPDATES = 200
+VALIDATION_SPACING = 0.05
+# The share of wall time that validations may take, and likewise saves.
+PAUSE_SHARE = 0.02
+SAVE_SECONDS = 180
+# Start-up counts against --max-time up to the larger of these.
+STARTUP_SECONDS = 5
+STARTUP_SHARE = 0.25
+# Drawing the learning curve and leaving the process.
+EXIT_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    budget: Budget
+    config: TrainingConfig
+    reversing_share: float = 0
+
+    def spent(self, progress: Progress) -> float:
+        """The share of the budget that is used: 1 or more at the end, always 0 with no limit."""
+        budget, shares = self.budget, [0.0]
+        if budget.max_update:
+            shares.append(progress.updates / budget.max_update)
+        if budget.max_epoch:
+            shares.append(progress.epochs / budget.max_epoch)
+        if budget.max_seconds and progress.updates:
+            pauses = 2 if self.config.average_checkpoints else 1
+            closing = pauses * progress.pause_seconds + EXIT_SECONDS
+            room = budget.max_seconds - self.counted_startup(progress) - closing
+            shares.append((progress.seconds - progress.startup_seconds) / room if room > 0 else 1)
+        return max(shares)
+
+    def counted_startup(self, progress: Progress) -> float:
+        """Compiling kernels, once after installing, must not leave a short run without training."""
+        most = max(STARTUP_SECONDS, STARTUP_SHARE * (self.budget.max_seconds or math.inf))
+        return min(progress.startup_seconds, most)
+
+    def warmth(self, progress: Progress) -> float:
+        """The share of the warm-up done at the next update. A larger budget never lowers it."""
+        if (updates := self.config.warmup_updates) is not None:
+            return min(1, (progress.updates + 1) / max(updates, 1))
+        by_updates = (progress.updates + 1) / WARMUP_UPDATES
+        return min(1, max(progress.warmth, by_updates, self.spent(progress) / WARMUP_SHARE))
+
+    def decay(self, progress: Progress) -> float:
+        """1 until the rate begins to fall, and 0 at the end of the run."""
+        share = min(1, (1 - self.spent(progress)) / DECAY_SHARE)
+        if progress.wind_down:
+            first, last = progress.wind_down
+            share *= (last - progress.updates) / (last - first)
+        return max(0, share)
+
+    def both_directions(self, progress: Progress) -> bool:
+        """Reversed pairs stand in for new ones, so they are of use only once those run out."""
+        early = self.budget.limited and self.spent(progress) < self.reversing_share
+        return early and progress.epochs >= 1
+
+    def wind_down(self, progress: Progress) -> tuple[int, int] | None:
+        """The span of a closing decay, if patience has just run out."""
+        limit = self.budget.stale_limit
+        if progress.wind_down or not limit or progress.stale_validations < limit:
+            return None
+        return progress.updates, progress.updates + 1 + int(WIND_DOWN_SHARE * progress.updates)
+
+    def validation_due(self, progress: Progress, seconds_since: float) -> bool:
+        if interval := self.config.validate_interval_updates:
+            return progress.updates % interval == 0
+        interval = max(VALIDATION_UPDATES, int(VALIDATION_SPACING * progress.updates))
+        # Where validations decide when to stop, the clock must not decide when they happen.
+        cheap = self.budget.stale_limit or progress.pause_seconds <= PAUSE_SHARE * seconds_since
+        return bool(cheap) and progress.updates - progress.validated_at >= interval
+
+    def save_due(self, progress: Progress, seconds_since: float, save_seconds: float) -> bool:
+        interval = self.config.save_interval_updates
+        if interval and progress.updates % interval == 0:
+            return True
+        return seconds_since >= max(SAVE_SECONDS, save_seconds / PAUSE_SHARE)
+
+    def shortens(self, earlier: Budget, progress: Progress) -> bool:
+        """Whether this budget would have ended sooner the run that `earlier` has ended."""
+        limit, earlier_limit = self.budget.stale_limit or math.inf, earlier.stale_limit or 0
+        if progress.wind_down and limit < earlier_limit:
+            return True
+        return self.spent(progress) > max(1, Schedule(earlier, self.config).spent(progress))
+
+    def extends(self, earlier: Budget, progress: Progress) -> bool:
+        """Whether this budget is larger than the one under which `progress` was made."""
+        spent = self.spent(progress)
+        if spent >= 1:
+            return False
+        if not progress.wind_down:
+            return spent < Schedule(earlier, self.config).spent(progress)
+        limit, earlier_limit = self.budget.stale_limit, earlier.stale_limit or 0
+        return limit is None or limit > earlier_limit

@@ -1,0 +1,84 @@
+"""What a run learns: a model to start from, the data, and how the two fit together."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nmtkit.config.models import MAX_POSITIONS
+from nmtkit.data.batches import Batch
+from nmtkit.data.manifest import DataFolder
+from nmtkit.errors import NmtkitError
+from nmtkit.kernels.interface import Ints, Packed
+from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.embeddings import cells_of
+
+# A model is trusted with sources a little longer than all but the rarest that it has seen.
+TRUSTED_QUANTILE = 0.999
+TRUSTED_MARGIN = 1.25
+
+
+class Example(NamedTuple):
+    """A batch as the learner takes it."""
+
+    sources: Packed
+    decoder_inputs: Packed
+    labels: Ints
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    data: DataFolder
+    model: Checkpoint  # Without weights if it is new.
+    # How the model is asked for each corpus's language pair.
+    prompts: list[list[int]]
+    start_ids: Ints
+
+    @classmethod
+    def of(cls, data: DataFolder, model: Checkpoint) -> Self:
+        by_pair = {direction[:2]: direction for direction in model.directions}
+        directions = [by_pair[corpus.languages] for corpus in data.corpora]
+        start_ids = np.array([model.start(each) for each in directions], np.int32)
+        return cls(data, model, list(map(model.prompt, directions)), start_ids)
+
+    @property
+    def max_length(self) -> int:
+        """Of a stored sentence that the model can take."""
+        return MAX_POSITIONS - max(map(len, self.prompts))
+
+    @cached_property
+    def views_in_epoch(self) -> float:
+        """How often an epoch shows each source: a picture comes once for each of its captions."""
+        splits = [corpus.splits["train"] for corpus in self.data.corpora]
+        highest = [int(split.pictures.values.max()) for split in splits if split.pictures]
+        return max(1, sum(map(len, splits)) / (max(highest) + 1)) if highest else 1
+
+    def example(self, batch: Batch) -> Example:
+        corpora = batch.corpora[batch.indices]
+        sources = Packed(*batch.source.gather(batch.indices))
+        if any(self.prompts):
+            sources = sources.after([self.prompts[corpus] for corpus in corpora])
+        if self.data.pictures and batch.pictures is not None:
+            grids = self.data.pictures.grids(batch.pictures[batch.indices])
+            sources = sources.with_cells(cells_of(self.model.config, grids))
+        labels, label_offsets = batch.target.gather(batch.indices)
+        inputs = np.roll(labels, 1)
+        inputs[label_offsets[:-1]] = self.start_ids[corpora]
+        return Example(sources, Packed(inputs, label_offsets), labels)
+
+    def trusting(self, sample: list[Batch]) -> Self:
+        """With the longest source set that training on pairs like `sample` prepares for."""
+        if not sample:
+            raise NmtkitError(
+                f"{self.data.path} has no training pairs of at most {self.max_length:,} tokens. "
+                "Split the text into sentences and run `nmtkit preprocess` again."
+            )
+        if self.model.captions:
+            sample = [batch.swapped() for batch in sample]
+        # Counted between end tokens, since a window of context holds several sentences.
+        ids = np.concatenate([batch.source.gather(batch.indices)[0] for batch in sample])
+        lengths = np.diff(np.flatnonzero(ids == ids[-1]), prepend=-1)
+        trusted = min(int(TRUSTED_MARGIN * np.quantile(lengths, TRUSTED_QUANTILE)), self.max_length)
+        longest = max(trusted, self.model.max_source_length)
+        return replace(self, model=replace(self.model, max_source_length=longest))

@@ -1,1 +1,0 @@
-"""From a data folder to a run folder."""

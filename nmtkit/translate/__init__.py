@@ -1,0 +1,1 @@
+"""Segments in, translations out: split, protect, search, check, repair and restore."""

@@ -1,0 +1,187 @@
+"""Further searches for a sentence whose translation fails a check.
+
+Each way is a generator: it yields a request, is sent its hypotheses, and in the end returns drafts.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TypeVar
+
+from nmtkit.checks.checker import OMISSION, UNTRANSLATED, WRONG_LANGUAGE
+from nmtkit.config.models import MAX_POSITIONS
+from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.search.interface import Hypothesis, Request
+from nmtkit.search.state import MAX_PHRASES
+from nmtkit.text.casing import Truecaser
+from nmtkit.text.languages import is_unspaced, sentence_separator
+from nmtkit.text.sentences import best_cut, clause_cut
+from nmtkit.text.tokenizer import Tokenizers
+from nmtkit.translate.drafts import LENGTH_LIMIT, LOOP_STOPPED, Draft, Drafter
+from nmtkit.translate.placeholders import Sentence
+
+Result = TypeVar("Result")
+Searching = Generator[Request, list[Hypothesis], Result]
+# Given a sentence and any fields of its request: the drafts, best first.
+Searcher = Callable[..., Searching[Iterator[Draft]]]
+Way = Callable[[Sentence, Draft, Searcher], Searching[Iterable[Draft]]]
+
+_WIDER = 2
+_FEW = 2  # Numbers.
+_SHORTEST_PART = 12  # Characters.
+# The nats that a translation may lose for each number that is forced into it. A model that cannot
+# copy pays more, and writes junk around it.
+_NUMBER_COST = 4.0
+# The nats a token that the source must add. Real translations gain 2 to 5, and inventions about 1.
+_LEAST_GAIN = 1.7
+# A model that pays this many nats a token is guessing, and would only guess again.
+_HOPELESS = 1.3
+_FULL_STOP = re.compile(r"\s*[.。]$")
+
+
+class Repairer:
+    """A search that is not `adjustable` has a fixed width, and takes no phrases.
+
+    `teacher` is None if the model needs more than a sentence to score a translation.
+    """
+
+    def __init__(
+        self,
+        tokenizers: Tokenizers,
+        drafter: Drafter,
+        teacher: ForcedDecoder | None,
+        language: str,
+        adjustable: bool,
+    ) -> None:
+        self._tokenizers, self._drafter, self._teacher = tokenizers, drafter, teacher
+        self._language, self._adjustable = language, adjustable
+        self._truecaser = Truecaser(tokenizers.target)
+
+    def repaired(
+        self,
+        sentence: Sentence,
+        first: Draft,
+        others: Iterable[Draft],
+        search: Searcher,
+        whole: bool,
+    ) -> Searching[Draft]:
+        """The draft with the fewest faults. If it must stay `whole`, it is never cut into parts."""
+        best = self._best(sentence, first, (self._severity(sentence, first), first), others)
+        ways: list[Way] = [self._wider, self._constrained]
+        if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
+            many_missing = len(self._drafter.missing_numbers(sentence, first)) > _FEW
+            ways.insert(0 if many_missing else 1, self._in_clauses)
+            if not clause_cut(sentence.text, _SHORTEST_PART):
+                ways.append(self._in_halves)
+        for way in ways if first.log_prob > -_HOPELESS * first.tokens else ():
+            if best[0]:
+                best = self._best(
+                    sentence, first, best, (yield from way(sentence, best[1], search))
+                )
+        return best[1]._replace(repaired=not best[0])
+
+    def _best(
+        self, sentence: Sentence, first: Draft, best: tuple[float, Draft], others: Iterable[Draft]
+    ) -> tuple[float, Draft]:
+        """With its severity. Of two that are equally bad, the earlier."""
+        for draft in others:
+            severity = self._severity(sentence, draft)
+            if severity < best[0] and self._is_convincing(sentence, first, draft):
+                best = severity, draft
+            if not best[0]:
+                break
+        return best
+
+    def _is_convincing(self, sentence: Sentence, first: Draft, draft: Draft) -> bool:
+        """A flagged translation is better than one that only hides its faults."""
+        before, now = (
+            len(self._drafter.missing_numbers(sentence, each)) for each in (first, draft)
+        )
+        # Several right numbers are proof enough, and a list that repeats its words has no other.
+        if now < before and len(re.findall(r"\d+", sentence.text)) - now > _FEW:
+            return True
+        lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
+        return not lingering and self._depends_on_source(sentence, draft)
+
+    def _depends_on_source(self, sentence: Sentence, draft: Draft) -> bool:
+        """A fluent invention passes most checks, but is about as likely with no source at all."""
+        [ids] = self._tokenizers.target.encode([draft.text])
+        if not self._teacher or len(ids) > MAX_POSITIONS - 4:
+            return True
+        given, blind = self._teacher.log_probs([TokenPair(sentence.ids, ids), TokenPair([], ids)])
+        return bool(given.mean() - blind.mean() > _LEAST_GAIN)
+
+    def _severity(self, sentence: Sentence, draft: Draft) -> float:
+        missing = len(self._drafter.missing_numbers(sentence, draft))
+        return max(missing - 1, 0) + sum(map(_weight, draft.faults))
+
+    def _wider(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[Iterable[Draft]]:
+        return (yield from search(sentence, exact=True, wider=_WIDER * self._adjustable))
+
+    def _constrained(
+        self, sentence: Sentence, best: Draft, search: Searcher
+    ) -> Searching[Iterable[Draft]]:
+        """With the missing numbers as phrases that the translation must hold."""
+        target, spaced = self._tokenizers.target, not is_unspaced(self._language)
+        missing = dict.fromkeys(self._drafter.missing_numbers(sentence, best))
+        phrases = [target.encode_phrase(numeral, spaced) for numeral in missing]
+        if not (self._adjustable and 0 < sum(map(len, phrases)) <= MAX_PHRASES):
+            return []
+        if any(target.unknown_id in phrase for phrase in phrases):
+            return []
+        drafts = yield from search(sentence, phrases=phrases)
+        return (
+            each for each in drafts if each.log_prob >= best.log_prob - _NUMBER_COST * len(phrases)
+        )
+
+    def _in_clauses(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[list[Draft]]:
+        cut = clause_cut(sentence.text, _SHORTEST_PART)
+        return (yield from self._in_parts(sentence, cut, search)) if cut else []
+
+    def _in_halves(
+        self, sentence: Sentence, best: Draft, search: Searcher
+    ) -> Searching[list[Draft]]:
+        """A cut within a clause harms the grammar, so it is only for a translation that is lost."""
+        is_lost = OMISSION in best.faults or not self._depends_on_source(sentence, best)
+        if not is_lost or len(sentence.text) < 6 * _SHORTEST_PART:
+            return []
+        cut = best_cut(sentence.text, 0, len(sentence.text))
+        return (
+            (yield from self._in_parts(sentence, cut, search))
+            if sentence.text[cut - 1] == " "
+            else []
+        )
+
+    def _in_parts(self, sentence: Sentence, cut: int, search: Searcher) -> Searching[list[Draft]]:
+        """Each is checked and repaired in turn."""
+        texts, drafts = [sentence.text[:cut].rstrip(), sentence.text[cut:].lstrip()], []
+        for text, ids in zip(texts, self._tokenizers.source.encode(texts), strict=True):
+            own = tuple(word for word in sentence.stand_ins if word.wanted in text)
+            part = Sentence(text, text, ids, own)
+            found = yield from search(part)
+            if not (draft := next(found, None)):
+                return []
+            if draft.faults:
+                draft = yield from self.repaired(part, draft, found, search, whole=False)
+            drafts.append(draft)
+        left, right = drafts
+        kept = tuple({LOOP_STOPPED, LENGTH_LIMIT}.intersection(left.faults + right.faults))
+        text = self._joined(texts, left.text, right.text)
+        joined = Draft(
+            text, left.log_prob + right.log_prob, left.tokens + right.tokens, tuple(sorted(kept))
+        )
+        return [self._drafter.checked(sentence, joined)]
+
+    def _joined(self, sources: list[str], left: str, right: str) -> str:
+        """A model tends to make a sentence of each part."""
+        separator = sentence_separator(self._language)
+        if (sign := sources[0][-1]).isalnum() or (sign in ",;:" and separator):
+            left = _FULL_STOP.sub("", left)
+            left += "" if sign.isalnum() or left.endswith((",", ";", ":")) else sign
+        if sources[1][0].islower() and (first := re.match(r"[^\W\d_]+\b", right)):
+            right = self._truecaser.usual(first[0])[0] + right[1:]
+        return left + separator + right
+
+
+def _weight(fault: str) -> int:
+    """A copy of the source has all its numbers and its full length, and is still the worst."""
+    return 10 if fault in (UNTRANSLATED, WRONG_LANGUAGE) else 1

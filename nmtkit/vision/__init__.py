@@ -1,0 +1,1 @@
+"""From picture files to the features that a model reads."""

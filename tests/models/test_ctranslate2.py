@@ -1,0 +1,26 @@
+import ctranslate2
+import numpy as np
+
+from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.kernels.reference import TorchKernels
+
+
+def test_ctranslate2_gives_our_scores(any_checkpoint, nmtkit, tmp_path):
+    model, folder = any_checkpoint, tmp_path / "exported"
+    model.save(tmp_path / "model")
+    export = "export", "-m", tmp_path / "model", "-o", folder, "--format=ctranslate2"
+    if model.config.family == "recurrent":
+        assert "This is a recurrent model" in nmtkit(*export, fails=True).stderr
+        return
+    nmtkit(*export, "--quantization=float32")
+    pair = TokenPair(range(270, 300), range(290, 262, -1))
+    [ours] = ForcedDecoder(model, model.direction(), model.model(TorchKernels())).force(
+        [pair], scores=True
+    )
+    pieces = model.tokenizers.source.pieces()
+    source, target = ([pieces[token] for token in side] for side in pair[:2])
+    start = [] if model.config.lead_in_id is None else [pieces[model.start_id]]
+    [theirs] = ctranslate2.Translator(str(folder)).score_batch(
+        [[*source, "</s>"]], [start + target]
+    )
+    np.testing.assert_allclose(theirs.log_probs[len(start) :], ours.log_probs, atol=2e-3)
