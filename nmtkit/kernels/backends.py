@@ -31,6 +31,7 @@ class Backend(NamedTuple):
     # For a worker thread. A worker to a core beats all cores sharing each product.
     on_one_core: Callable[[], AbstractContextManager[None]]
     triton: bool = False
+    records_graphs: bool = False  # Whether a decoding step can be recorded as a CUDA graph.
 
 
 def resolve_device(name: str) -> str:
@@ -85,7 +86,17 @@ def choose_backend(models: Sequence[ModelConfig], device: str, precision: str) -
             raise NmtkitError(f"--precision int8 needs {obstacle}. Use --precision fp32.")
         if device == "cpu":
             _announce_fp32(obstacle)
-    return _torch_backend(device, precision, uses_triton(models, device))
+    backend = _torch_backend(device, precision, uses_triton(models, device))
+    return backend._replace(records_graphs=backend.triton and _can_be_recorded(models))
+
+
+def _can_be_recorded(models: Sequence[ModelConfig]) -> bool:
+    """Ensembles and recurrent models compute on the host within a step.
+
+    With pictures, other threads use the GPU, and recording would free their cuBLAS workspaces.
+    """
+    first, *others = models
+    return not others and isinstance(first, TransformerConfig) and not first.picture_width
 
 
 @cache  # Once, though training makes a translator at each validation.
