@@ -34,8 +34,11 @@ class EncoderDecoder(Settings):
         super().__post_init__()
         if self.share_embeddings and self.source_vocab_size != self.target_vocab_size:
             raise NmtkitError("Shared embeddings need one vocabulary for both languages.")
-        if not (self.encoder_layers or self.picture_cells):
-            raise NmtkitError("--encoder-layers must be at least 1 for a model without pictures.")
+
+    @property
+    def has_encoder(self) -> bool:
+        """False for a decoder-only model. A picture's cells count as an encoder of no layers."""
+        return bool(self.encoder_layers or self.picture_cells)
 
     @property
     def cell_ids(self) -> range:
@@ -88,7 +91,7 @@ class TransformerConfig(EncoderDecoder):
     @property
     def attends(self) -> bool:
         """Whether the decoder has attention over the source, from which alignments can be read."""
-        return True
+        return self.has_encoder
 
     @property
     def attention_width(self) -> int:
@@ -151,6 +154,10 @@ class RecurrentConfig(EncoderDecoder):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.input_feeding and self.context != "current":
+            raise NmtkitError("--input-feeding is for --arch luong.")
+        if not self.has_encoder:
+            return  # The settings of the encoder and of attention are not read.
         if not self.maxout and self.decoder_layers > self.encoder_layers:
             raise NmtkitError(
                 "Each layer of this decoder starts from a layer of the encoder, so "
@@ -158,8 +165,6 @@ class RecurrentConfig(EncoderDecoder):
             )
         if not self.encoder_layers and (self.bidirectional or self.context != "previous"):
             raise NmtkitError("--encoder-layers 0 is for one-way models such as show-attend-tell.")
-        if self.input_feeding and self.context != "current":
-            raise NmtkitError("--input-feeding is for --arch luong.")
         scoring = self.attention_score, self.attention_window
         if not self.attends and scoring != ("concat", "global"):
             raise NmtkitError("This model has no attention to set. Use --arch rnnsearch or luong.")
@@ -171,18 +176,26 @@ class RecurrentConfig(EncoderDecoder):
 
     @property
     def attends(self) -> bool:
-        return self.context in ("previous", "current")
+        return self.has_encoder and self.context in ("previous", "current")
 
     @property
     def maxout(self) -> bool:
         """Whether the context enters the cell, as in the models of Cho and Bahdanau."""
-        return self.context in ("fixed", "previous")
+        return self.has_encoder and self.context in ("fixed", "previous")
 
     @property
     def annotation_width(self) -> int:
+        """The size of the encoder's output for a source token."""
         if not self.encoder_layers:
-            return self.embedding_width
+            return self.embedding_width if self.has_encoder else 0
         return self.width * (2 if self.bidirectional else 1)
+
+    @property
+    def context_width(self) -> int:
+        """The size of the vector that a decoder step gets of the source, or 0 if it gets none."""
+        if self.attends:
+            return self.annotation_width
+        return self.width if self.has_encoder and self.context == "fixed" else 0
 
     @property
     def readout_width(self) -> int:
@@ -192,7 +205,7 @@ class RecurrentConfig(EncoderDecoder):
     def state_widths(self) -> list[int]:
         """The parts of a decoder's state: its layers' own, then any vector that it carries."""
         layers = [self.width] * self.decoder_layers * (2 if self.cell == "lstm" else 1)
-        fixed = [self.width] if self.context == "fixed" else []
+        fixed = [self.width] if self.has_encoder and self.context == "fixed" else []
         return layers + fixed + ([self.readout_width] if self.input_feeding else [])
 
     @property

@@ -149,7 +149,9 @@ class ModelChoice(Settings):
         help=f"{', '.join(PRESETS)}.  "
         f"[default: {DEFAULT_PRESET}; {DEFAULT_CAPTIONER} for captions]",
     )
-    encoder_layers: int | None = option(None, help="Replace the preset's encoder depth.")
+    encoder_layers: int | None = option(
+        None, help="Replace the preset's encoder depth. Without pictures, 0 is decoder-only."
+    )
     decoder_layers: int | None = option(None, help="Replace the preset's decoder depth.")
     width: int | None = option(None, help="Replace the preset's model width.")
     feed_forward_width: int | None = option(None, help="Replace the preset's feed-forward width.")
