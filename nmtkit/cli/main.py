@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import is_out_of_memory
 from nmtkit.version import VERSION
 
 # The options of text or path type that are settings, not inputs. A later value overrides an
@@ -105,8 +104,11 @@ def _as_messages() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(f"{place}{error.strerror or error}") from error
     except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
+        if isinstance(error, RuntimeError):
+            from nmtkit.kernels.backends import is_out_of_memory  # Late, as it imports numpy.
+
+            if not is_out_of_memory(error):
+                raise
         advice = "Free some, or choose a smaller model or another --device."
         raise click.ClickException(f"Out of memory. {advice}") from error
 
