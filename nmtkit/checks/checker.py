@@ -10,10 +10,10 @@ import regex
 
 from nmtkit.checks.numbers import DIGIT, Comparison
 from nmtkit.text.language_id import label_of, log_likelihoods
-from nmtkit.text.languages import language_of
+from nmtkit.text.languages import CJK, HAN, KANA, language_of
 
 _WORD = regex.compile(r"\w+")
-_UNSPACED = re.compile("[\u0e00-\u109f\u3040-\u9fff]")
+_UNSPACED = re.compile(f"[\u0e00-\u109f{CJK}]")  # The first range is Thai to Myanmar.
 _LETTER = regex.compile(r"\p{L}")
 _THRICE = regex.compile(r"(.{1,200}?)\1{2,}")
 _THRICE_IN_A_WORD = regex.compile(r"(\S{1,200}?)\1{2,}")
@@ -25,8 +25,8 @@ _CLAUSE = range(5, 60)
 
 # The Latin letters that it takes to say as much as one character of these scripts does.
 _WEIGHTS = {
-    re.compile("[\u3400-\u9fff\uf900-\ufaff]"): 3.3,  # Han
-    re.compile("[\u3040-\u30ff]"): 1.4,  # Kana
+    re.compile(f"[{HAN}\uf900-\ufaff]"): 3.3,
+    re.compile(f"[{KANA}]"): 1.4,
     re.compile("[\uac00-\ud7af]"): 2.3,  # Hangul
     re.compile("[\u1200-\u139f]"): 1.7,  # Ethiopic
     re.compile("[\u0590-\u06ff]"): 1.25,  # Hebrew and Arabic

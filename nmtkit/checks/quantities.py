@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nmtkit.text.languages import locale_of
+from nmtkit.text.languages import CJK, locale_of
 
 if TYPE_CHECKING:
     from babel import Locale
@@ -201,7 +201,7 @@ def _currency_names(code: str, locale: "Locale") -> dict[str, str]:
         )
         start, _, size = SequenceMatcher(None, own.lower(), sister.lower()).find_longest_match()
         # Whole words only: "Schwedische Kronen" and "Norwegische Kronen" share more than one.
-        shared = re.findall(r"(?<![^\W\u3040-\u9fff])\w+", own)
+        shared = re.findall(rf"(?<![^\W{CJK}])\w+", own)
         shared = [word for word in shared if word in own[start : start + size]]
         name = max(shared, key=len, default=own[start : start + size].strip())
         names[locale.plural_form(amount)] = name if len(name) > 1 else own

@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from nmtkit.text.languages import language_of
+from nmtkit.text.languages import LETTER, language_of
 from nmtkit.text.sentences import Range
 from nmtkit.text.tokenizer import Tokenizer
 
 # With digits or inner dots it is a name, such as MP3 or ASP.NET, whose case is its own.
-_WORD = re.compile(r"(?<!\w)(?<!\w\.)[^\W\d_]++(?:['’][^\W\d_]++)?+(?!\.?\w)")
+_WORD = re.compile(rf"(?<!\w)(?<!\w\.){LETTER}++(?:['’]{LETTER}++)?+(?!\.?\w)")
 _CAPITALS = re.compile(r"[A-ZÀ-ÞΑ-ΩА-Я\u0100-\u017f\u1e00-\u1eff\u0400-\u042f\u0531-\u0556]{2}")
 _LONGEST_MINOR_WORD = 4  # Title Case leaves "the" and "with" small.
 # In nats. A vocabulary's capitalized words are inflated by titles and the starts of sentences.

@@ -10,8 +10,9 @@ import regex
 
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.text.headings import Headings
+from nmtkit.text.languages import UNSPACED
 from nmtkit.text.lines import read_blocks
-from nmtkit.text.spans import UNSPACED, Kind, Span
+from nmtkit.text.spans import Kind, Span
 from nmtkit.text.tables import Table
 from nmtkit.text.tokenizer import normalize
 

@@ -1,4 +1,4 @@
-"""Language codes, what the Unicode CLDR knows of them, and the directions of a model."""
+"""Language codes, their scripts and letters, and the directions of a model."""
 
 import logging
 import re
@@ -16,8 +16,21 @@ _MOST_PAIRS_LISTED = 8
 _TAG = re.compile(r">>(\w[\w.-]{0,30})<<\s*")
 # Of OPUS-MT and M2M100, where they depart from ISO 639.
 _MODELS_OWN_CODES = {"pob": "pt-BR", "zht": "zh-Hant", "jap": "ja", "ns": "nso"}
+
+LETTER = r"[^\W\d_]"
+WORD = re.compile(f"{LETTER}+")
+
+# Scripts without spaces between words, by their main language. Chinese and Japanese are apart,
+# because they have no spaces between sentences either.
+UNSPACED_SCRIPTS = {"th": "Thai", "lo": "Lao", "km": "Khmer", "my": "Myanmar", "bo": "Tibetan"}
 _WITHOUT_ANY_SPACES = {"ja", "zh", "yue", "wuu", "lzh"}
-_UNSPACED = {*_WITHOUT_ANY_SPACES, "th", "lo", "km", "my", "shn", "bo", "dz"}
+_UNSPACED_LANGUAGES = {*_WITHOUT_ANY_SPACES, *UNSPACED_SCRIPTS, "shn", "dz"}
+# All their characters, for a character class of the `regex` module.
+UNSPACED = "ー" + "".join(
+    rf"\p{{{script}}}" for script in ("Han", "Hiragana", "Katakana", *UNSPACED_SCRIPTS.values())
+)
+# Unicode blocks, for the faster `re`, which knows no scripts. The last spans the first two.
+KANA, HAN, CJK = "\u3040-\u30ff", "\u3400-\u9fff", "\u3040-\u9fff"
 
 notices = logging.getLogger(__name__)
 
@@ -189,7 +202,7 @@ def language_of(code: str) -> str:
 
 def is_unspaced(language: str) -> bool:
     """Whether it puts no spaces between words."""
-    return language_of(language) in _UNSPACED
+    return language_of(language) in _UNSPACED_LANGUAGES
 
 
 def sentence_separator(language: str) -> str:

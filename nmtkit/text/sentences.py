@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import sentencex
 
-from nmtkit.text.languages import ANY_LANGUAGE, language_of, locale_of
+from nmtkit.text.languages import ANY_LANGUAGE, LETTER, language_of, locale_of
 
 Range = tuple[int, int]
 Edit = tuple[int, int, str]  # Replace text[start:end].
@@ -30,7 +30,7 @@ _THAI_SPACE = re.compile(
 )
 _THAI_ENDINGS = ("ครับ", "ค่ะ", "คะ", "จ้ะ", "ไหม")
 _SHORTEST_THAI = 30
-_COUNTER = r"(?:\d{1,3}|[^\W\d_]|[ivx]{2,5}|[IVX]{2,5})"
+_COUNTER = rf"(?:\d{{1,3}}|{LETTER}|[ivx]{{2,5}}|[IVX]{{2,5}})"
 _LIST_MARKER = re.compile(
     rf"(?:(?:[-–—+*>]|>+|#{{1,6}}(?! of )|\[[ xX]\]|\({_COUNTER}\)|{_COUNTER}\)|\[\d{{1,3}}\]"
     r"|\d{1,2}(?:\.\d{1,2})+(?:\.|(?<=\.\d\.\d))(?<![,.]\d\d)"

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import regex
 
+from nmtkit.text.languages import UNSPACED
 from nmtkit.text.sentences import Range
 
 _UNNUMBERED_PRINTF = re.compile(
@@ -55,9 +56,6 @@ class Span(NamedTuple):
     target: str = ""  # What is written in its place, such as a term's translation.
     stand_in: str = ""  # What suits it best, if anything does.
 
-
-# Scripts that put no spaces between words.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 
 SPACE_ENTITY = "&nbsp;"
 
