@@ -230,16 +230,37 @@ ARCHITECTURES = {
 }
 
 
-@pytest.fixture(scope="session", params=ARCHITECTURES)
-def any_checkpoint(request, make_checkpoint):
-    """Each architecture, with no gain at 1 and no bias at 0, so that every weight matters."""
+DECODER_ONLY = {
+    "decoder-only": {},
+    "decoder-only like T5": ARCHITECTURES["like T5"],
+    "decoder-only LSTM": {"arch": "luong"},
+    "decoder-only GRU": {"arch": "rnnencdec", "output_width": 64},
+}
+
+
+def with_noise(checkpoint):
+    """With no gain at 1 and no bias at 0, so that every weight matters."""
     import numpy as np
 
-    checkpoint, random = make_checkpoint(**ARCHITECTURES[request.param]), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     for values in checkpoint.weights.values():
         if values.ndim == 1:
             values += random.normal(0, 0.2, values.shape)
     return checkpoint
+
+
+@pytest.fixture(scope="session", params=ARCHITECTURES)
+def any_checkpoint(request, make_checkpoint):
+    """Each architecture that has an encoder."""
+    return with_noise(make_checkpoint(**ARCHITECTURES[request.param]))
+
+
+@pytest.fixture(scope="session", params=[*ARCHITECTURES, *DECODER_ONLY])
+def any_model_checkpoint(request, make_checkpoint):
+    """Each architecture, with an encoder or without."""
+    if request.param in ARCHITECTURES:
+        return with_noise(make_checkpoint(**ARCHITECTURES[request.param]))
+    return with_noise(make_checkpoint(encoder_layers=0, **DECODER_ONLY[request.param]))
 
 
 @pytest.fixture(scope="session")

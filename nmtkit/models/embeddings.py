@@ -3,6 +3,8 @@
 A caption's sentence is empty. A picture's grid is [cells, features], row by row.
 """
 
+from functools import partial
+
 import numpy as np
 
 from nmtkit.config.models import MAX_POSITIONS, EncoderDecoder, TransformerConfig
@@ -15,11 +17,25 @@ from nmtkit.kernels.interface import (
     Kernels,
     LinearSpec,
     Packed,
+    Weight,
 )
 from nmtkit.models.weights import Weights
 
 # The root mean square of a picture's features, in steps of int8. Peaks reach about 15 times that.
 _USUAL_FEATURE = 8
+
+
+def embedding_tables(
+    config: EncoderDecoder, weights: Weights, width: int
+) -> tuple[Weight | None, Weight]:
+    """The source's table, unless there is no encoder, and the target's. They may be one."""
+    take = partial(weights.take, deviation=width**-0.5)
+    source = None
+    if config.has_encoder:
+        source = take("encoder.embedding", config.source_vocab_size, width)
+    if source and config.share_embeddings:
+        return source, source
+    return source, take("decoder.embedding", config.target_vocab_size, width)
 
 
 def sinusoids(config: TransformerConfig) -> Floats:

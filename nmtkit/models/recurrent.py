@@ -23,7 +23,7 @@ from nmtkit.kernels.interface import (
 )
 from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
 from nmtkit.models.cells import CELLS, GRU, LSTM, Parts, State, Timeline, still_going
-from nmtkit.models.embeddings import SourceEmbedding
+from nmtkit.models.embeddings import SourceEmbedding, embedding_tables
 from nmtkit.models.weights import Weights
 
 
@@ -152,7 +152,7 @@ class Decoder:
         self.config, self.ops = config, parts.ops
         self.attention = Attention(config, parts) if config.attends else None
         width, embedded, readout = config.width, config.embedding_width, config.readout_width
-        context = {"none": 0, "fixed": width}.get(config.context, config.annotation_width)
+        context = config.context_width
         beside = context if config.maxout else readout if config.input_feeding else 0
         inputs = [embedded + beside] + [width] * (config.decoder_layers - 1)
         self.cells = [
@@ -192,28 +192,30 @@ class Recurrent:
         self.config, self.kernels, self.ops = config, kernels, kernels.recurrence()
         parts = Parts(weights, self.ops)
         width, size = config.embedding_width, config.target_vocab_size
-
-        def table(name: str, rows: int, width: int) -> Weight:
-            return weights.take(name, rows, width, deviation=width**-0.5)
-
-        source = target = table("encoder.embedding", config.source_vocab_size, width)
-        if not config.share_embeddings:
-            target = table("decoder.embedding", size, width)
-        embed_words, self.embed = (
-            kernels.embedding(EmbeddingSpec(side, width**0.25, None)) for side in (source, target)
-        )
-        embed_source = SourceEmbedding(config, weights, kernels, embed_words, width)
-        self.encoder = Encoder(config, parts, embed_source)
-        self.bridge, self.decoder = Bridge(config, parts), Decoder(config, parts)
-        untied = config.output_width and table("output.weight", size, config.output_width)
-        self.head = kernels.head(LinearSpec(untied or target))
+        source, target = embedding_tables(config, weights, width)
+        if source:
+            embed_words = kernels.embedding(EmbeddingSpec(source, width**0.25, None))
+            embed_source = SourceEmbedding(config, weights, kernels, embed_words, width)
+            self.encoder, self.bridge = Encoder(config, parts, embed_source), Bridge(config, parts)
+        self.embed = kernels.embedding(EmbeddingSpec(target, width**0.25, None))
+        self.decoder = Decoder(config, parts)
+        if untied := config.output_width:
+            target = weights.take("output.weight", size, untied, deviation=untied**-0.5)
+        self.head = kernels.head(LinearSpec(target))
 
     def encode(self, sources: Packed) -> tuple[Memory | None, State]:
         """What the decoder can attend to, and its first state for each sentence."""
+        if not self.config.has_encoder:
+            return None, self.zero_state(len(sources.lengths))
         annotations, finals = self.encoder(sources)
         attention = self.decoder.attention
         memory = attention.memorize(annotations) if attention else None
         return memory, self.bridge(finals, len(sources.lengths))
+
+    def zero_state(self, sentences: int) -> State:
+        """The decoder's first state in a model without an encoder."""
+        widths = self.config.state_widths
+        return [self.ops.constant(np.zeros((sentences, width), np.float32)) for width in widths]
 
     def teacher_force(self, sources: Packed, decoder_inputs: Packed) -> Array:
         """Decoder states [N, D]."""

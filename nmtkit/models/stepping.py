@@ -21,7 +21,7 @@ class TransformerSteps:
         self.model, self.head = model, model.head
         self.lead_in = [] if model.config.lead_in_id is None else [model.config.lead_in_id]
         width = 2 * model.config.attention_width
-        self.caches = [model.kernels.cache(entries, width) for _ in model.memories]
+        self.caches = [model.kernels.cache(entries, width) for _ in model.decoder.layers]
 
     def admit(self, sources: Packed, entries: Ints) -> None:
         for cache, memory in zip(self.caches, self.model.encode(sources), strict=True):
@@ -49,6 +49,7 @@ class RecurrentSteps:
     """A target token's entry holds the decoder's state after it.
 
     A source token's holds its key and value, and the first of a sentence also the initial state.
+    Without an encoder, one extra entry holds the initial state of all sentences.
     """
 
     lead_in = ()
@@ -56,8 +57,11 @@ class RecurrentSteps:
     def __init__(self, model: Recurrent, entries: int) -> None:
         self.model, self.head, self.ops = model, model.head, model.ops
         config = model.config
-        self.states = [self.ops.table(entries, width) for width in config.state_widths]
+        self.states = [self.ops.table(entries + 1, width) for width in config.state_widths]
         self.memory = None
+        self._extra_entry = np.array([entries], np.int32)
+        if not config.has_encoder:
+            self._put(self.states, self._extra_entry, model.zero_state(1))
         if config.attends:
             widths = config.width, config.annotation_width
             self.memory = Memory(*(self.ops.table(entries, width) for width in widths))
@@ -74,7 +78,9 @@ class RecurrentSteps:
 
     def step(self, tokens: Ints, ancestors: Lookup, sources: Lookup) -> Array:
         table, rows, positions = ancestors.table, ancestors.rows, ancestors.lengths - 1
-        parents = np.where(positions, table[rows, positions - 1], sources.table[sources.rows, 0])
+        has_encoder = self.model.config.has_encoder
+        initial = sources.table[sources.rows, 0] if has_encoder else self._extra_entry
+        parents = np.where(positions, table[rows, positions - 1], initial)
         step = self.model.decoder(
             self.model.embed(tokens, positions),
             [self.ops.take(part, parents) for part in self.states],

@@ -18,7 +18,7 @@ from nmtkit.kernels.interface import (
     RelativeBias,
     Weight,
 )
-from nmtkit.models.embeddings import SourceEmbedding, distance_buckets, sinusoids
+from nmtkit.models.embeddings import SourceEmbedding, distance_buckets, embedding_tables, sinusoids
 from nmtkit.models.weights import Weights
 
 # The caller decides what a query sees: its sentence, or entries of a cache.
@@ -108,7 +108,8 @@ class Stack:
         self.split, self.attention_width = kernels.split, config.attention_width
         self.embed = kernels.embedding(EmbeddingSpec(table, scale, parts.sinusoids))
         self.attention = kernels.attention(parts.attention(f"{name}.relative_bias", decodes))
-        self.layers = [Layer(parts, f"{name}.{index}", decodes) for index in range(depth)]
+        reads_source = decodes and config.has_encoder
+        self.layers = [Layer(parts, f"{name}.{index}", reads_source) for index in range(depth)]
         self.norm_spec = parts.norm(f"{name}.norm") if config.norm_position == "pre" else None
         self.norm = kernels.norm(self.norm_spec) if self.norm_spec else None
 
@@ -146,21 +147,19 @@ class Transformer:
     def __init__(self, config: TransformerConfig, weights: Weights, kernels: Kernels) -> None:
         self.config, self.kernels = config, kernels
         parts = Parts(config, weights, kernels)
-        source_table = target_table = parts.table("encoder.embedding", config.source_vocab_size)
-        size = config.target_vocab_size
-        if not config.share_embeddings:
-            target_table = parts.table("decoder.embedding", size)
-        self.encoder = Stack(parts, "encoder", source_table, config.encoder_layers, decodes=False)
+        source_table, target_table = embedding_tables(config, weights, config.width)
+        size, depth = config.target_vocab_size, config.encoder_layers
+        self.encoder = source_table and Stack(parts, "encoder", source_table, depth, decodes=False)
         self.decoder = Stack(parts, "decoder", target_table, config.decoder_layers, decodes=True)
-        self.embed_source = SourceEmbedding(
-            config, weights, kernels, self.encoder.embed, config.width
-        )
+        if self.encoder:
+            embed = self.encoder.embed
+            self.embed_source = SourceEmbedding(config, weights, kernels, embed, config.width)
         self.source_attention = kernels.attention(parts.attention())
         self.memories = [
             kernels.linear(
                 parts.matrix(f"decoder.{index}.memory", config.width, 2 * config.attention_width)
             )
-            for index in range(config.decoder_layers)
+            for index in range(config.decoder_layers if self.encoder else 0)
         ]
         self.outputs = target_table if config.tie_output else parts.table("output.weight", size)
         self.head = kernels.head(
@@ -174,6 +173,8 @@ class Transformer:
 
     def encode(self, sources: Packed) -> list[Array]:
         """The keys and values that each decoder layer reads from the source."""
+        if not self.encoder:
+            return []
         encoded = self.encoder.read(self.embed_source(sources), sources.offsets)
         return [memory(encoded) for memory in self.memories]
 

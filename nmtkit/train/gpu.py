@@ -101,15 +101,18 @@ class Gpu:
         blank = config.picture_width and pairs.sources.features is None
         return config.lead_in_id is None and not blank
 
-    def _stage(self, pairs: Pairs) -> tuple[Hashable, tuple[Resident, Resident, Tensor]]:
+    def _stage(self, pairs: Pairs) -> tuple[Hashable, tuple[Resident | None, Resident, Tensor]]:
         """Copy a batch into the tensors that all batches of its shapes are read from."""
-        arrays = pairs.labels, *Resident.arrays(pairs.decoder_inputs)
-        sent = [self._kernels.tensor(each) for each in (*arrays, *Resident.arrays(pairs.sources))]
+        arrays = [pairs.labels, *Resident.arrays(pairs.decoder_inputs)]
+        if self._config.has_encoder:
+            arrays += Resident.arrays(pairs.sources)
+        sent = [self._kernels.tensor(each) for each in arrays]
         shapes = tuple(each.shape for each in sent)
         if shapes not in self._inputs:
             self._inputs[shapes] = [torch.empty_like(each) for each in sent]
         labels, *sides = map(Tensor.copy_, self._inputs[shapes], sent)
-        return shapes, (Resident(*sides[3:]), Resident(*sides[:3]), labels)
+        sources = Resident(*sides[3:]) if self._config.has_encoder else None
+        return shapes, (sources, Resident(*sides[:3]), labels)
 
     def _compute(self, objective: Objective | None, sources: Any, inputs: Any, labels: Any) -> None:
         # Autograd's own thread would call cuBLAS without a CUDA context, and torch would warn.

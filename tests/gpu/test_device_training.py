@@ -13,7 +13,9 @@ from nmtkit.kernels import backends as selection
 from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.trainable import AutogradKernels, Objective
+from nmtkit.train.gpu import Gpu
 from nmtkit.train.learner import Learner
+from nmtkit.train.pairs import Pairs
 
 SMALL = {"encoder_layers": 1, "decoder_layers": 1, "width": 32}
 T5_LIKE = {"norm": "rms", "positions": "relative", "gated": True, "biases": False}
@@ -25,7 +27,7 @@ def make_learner(device):
     def make(settings=None, on=device, triton=True, **recipe):
         shape = dict(settings or {})
         arch = shape.pop("arch", "transformer-tiny")
-        shape |= SMALL | ({"heads": 1} if arch.startswith("transformer") else {})
+        shape = SMALL | ({"heads": 1} if arch.startswith("transformer") else {}) | shape
         config = family_of(arch)(
             source_vocab_size=40, target_vocab_size=40, **PRESETS[arch] | shape
         )
@@ -74,6 +76,23 @@ def test_gradients_are_those_of_the_cpu(make_learner, replays, settings, recorde
     own, other = make_learner(settings), make_learner(settings, "cpu", triton=False)
     seeds = range(3 if recorded else 1)
     assert_same_gradients(own, other, seeds, picture_width=settings.get("picture_width"))
+    assert bool(replays) == recorded
+
+
+@pytest.mark.parametrize(
+    ("settings", "triton", "recorded"), [({}, True, True), ({}, False, False), (LUONG, True, False)]
+)
+def test_gradients_without_an_encoder(make_learner, replays, settings, triton, recorded):
+    """With more sentences than the sources' filling has tokens."""
+    settings, inputs = settings | {"encoder_layers": 0}, Packed.of([[n] for n in range(1, 36)])
+    own, other = make_learner(settings, triton=triton), make_learner(settings, "cpu", False)
+    pairs = Pairs(Packed.of([[]] * 35), inputs, np.roll(inputs.ids, 1))
+    if not triton:
+        own._machine = Gpu(own._config, own._optimizer, triton=False)
+    for seed in range(3 if recorded else 1):
+        losses = [each._machine.run(pairs, seed, 0.0, Objective(0.1)) for each in (own, other)]
+        assert float(losses[0]) == pytest.approx(losses[1], 1e-4)
+    assert_near(own.gradient, other.gradient, 1e-4)
     assert bool(replays) == recorded
 
 

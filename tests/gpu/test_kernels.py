@@ -10,11 +10,13 @@ from nmtkit.kernels.interface import (
     LinearSpec,
     Lookup,
     NormSpec,
+    Packed,
     RelativeBias,
     Weight,
 )
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.embeddings import distance_buckets
+from nmtkit.models.stepping import stepping
 
 TOLERANCES = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 3e-2}
 
@@ -92,6 +94,20 @@ def test_attention_through_ancestors(both, width, relative):
         for kernels in both
     )
     assert_close(found, wanted, both[0].dtype)
+
+
+@pytest.mark.parametrize("settings", [{"heads": 1}, {"arch": "luong"}])
+def test_a_model_without_an_encoder_steps(device, make_checkpoint, settings):
+    from nmtkit.kernels.gpu.layers import GpuKernels
+
+    checkpoint = make_checkpoint(encoder_layers=0, decoder_layers=1, **settings)
+    steps, row = stepping(checkpoint.model(GpuKernels(device)), 2), np.int32([0])
+    no_source = Lookup(np.empty((1, 0), np.int32), row, row)
+    for length, token in enumerate(np.int32([[1], [9]]), 1):
+        states = steps.step(token, Lookup(np.int32([[0, 1]]), row, row + length), no_source)
+    model = checkpoint.model(TorchKernels())
+    forced = model.head.log_probs(model.teacher_force(Packed.of([[]]), Packed.of([[1, 9]])))
+    np.testing.assert_allclose(steps.head.log_probs(states), forced[1:], atol=1e-4)
 
 
 def test_a_cache_of_more_than_two_billion_numbers(card):

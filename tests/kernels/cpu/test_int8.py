@@ -139,11 +139,13 @@ def test_top_k_is_the_best_of_what_is_allowed(kernels):
     np.testing.assert_allclose(scores[found], at_tokens[found], atol=1e-4)
 
 
-def test_the_model_in_int8_follows_the_model_in_floats(any_checkpoint):
+def test_the_model_in_int8_follows_the_model_in_floats(any_model_checkpoint):
     sources, inputs = Packed.of([range(5, 40), [7, 1]]), Packed.of([[1, 9, 4], range(1, 30)])
+    if not any_model_checkpoint.config.has_encoder:
+        sources = Packed.of([[], []])
     found, expected = (
         model.head.log_probs(model.teacher_force(sources, inputs))
-        for model in map(any_checkpoint.model, (Int8Kernels(), TorchKernels()))
+        for model in map(any_model_checkpoint.model, (Int8Kernels(), TorchKernels()))
     )
     assert (np.exp(expected) * (expected - found)).sum(axis=1).mean() < 5e-3
 

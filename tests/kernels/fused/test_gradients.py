@@ -62,6 +62,8 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         Packed.of([random.integers(VOCABULARY, size=n) for n in lengths] * objective.passes)
         for lengths in (SOURCE_LENGTHS, TARGET_LENGTHS)
     )
+    if not config.has_encoder:
+        sources = Packed.of([[]] * len(sources.lengths))
     if config.picture_cells:
         grids = random.integers(-30, 30, (len(sources.lengths), 4, 64), np.int8)
         sources = sources.after([config.cell_ids] * len(grids)).with_cells(grids)
@@ -91,6 +93,9 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         (Objective(), 0.1, {"arch": "luong", "attention_window": "local-p"}),
         (Objective(0.1, 2.0), 0.1, {"heads": 2, **PICTURE}),
         (Objective(0.1), 0.2, {"arch": "show-attend-tell", **PICTURE}),
+        (Objective(0.1, 2.0), 0.1, {"heads": 2, "encoder_layers": 0}),
+        (Objective(0.1), 0.1, {"arch": "luong", "encoder_layers": 0}),
+        (Objective(0.1), 0.1, {"arch": "rnnsearch", "encoder_layers": 0}),
     ],
 )
 def test_loss_and_gradients_equal_the_reference(dtype, tolerance, objective, dropout, settings):
