@@ -5,6 +5,10 @@ update 100 of 200, and comes with a cache that holds a small random T5. That of 
 model of two weighted corpora, finished at update 50, and comes with its int8 export. That of 0.3.0
 was interrupted at update 100 of 200, and comes with exports of a multilingual model and of one that
 reads context.
+
+Multilingual, context and picture models begin with 0.3.0, so only its archive has KIND-data and
+KIND-run for each of KINDS. Those runs were interrupted at update 75 of 200. Their text and pictures
+are generated, and their image network is a tiny random ViT, in `network`.
 """
 
 import json
@@ -31,6 +35,35 @@ TRANSLATIONS = {
         "eine eine Mäd": -21.2229,
     },
 }
+
+# For each kind: its translations of the test split, and the losses of a resumed run.
+KINDS = {
+    "multilingual": (
+        [("Vogel ist rot", -0.6981), ("Hund ist grün", -0.7329), ("Vogel ist blau", -0.6326)],
+        [0.1502, 0.1503, 0.1435, 0.1122],
+    ),
+    "context": (
+        [("Vogel ist blau", -2.4773), ("Hund ist rot", -2.2842), ("Vogel ist blau", -2.5062)],
+        [0.5304, 0.5804, 0.5489, 0.1137],
+    ),
+    "multimodal": (
+        [("Vogel ist rot", -1.7085), ("Hund ist rot", -1.6189), ("Vogel ist blau", -1.4052)],
+        [0.3483, 0.3109, 0.2948, 0.1097],
+    ),
+    "captions": (
+        [("Kater ist rot", -1.5453), ("Hund ist grün", -1.6942), ("Hund ist blau", -1.5201)],
+        [0.3576, 0.3758, 0.402, 0.368],
+    ),
+}
+SEARCH_FLAGS = "--raw", "--precision=fp32", "--threads=1", "--max-len-a=0", "--max-len-b=12"
+
+
+def resume(nmtkit, data, run, *flags):
+    """The notices, and all of the run's metrics."""
+    recipe = "--dropout=0", "--agreement=0", "--precision=fp32", *flags
+    machine = "--device=cpu", "--threads=1", "--log-interval=1"
+    notices = nmtkit("train", data, "--save-dir", run, *recipe, *machine).stderr
+    return notices, list(map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines()))
 
 
 def unreachable(*_):
@@ -65,10 +98,9 @@ def test_a_model_translates_the_same(release, model):
 def test_a_run_goes_on_with_the_same_batches_and_optimizer_state(
     nmtkit, updates, notice, losses, last
 ):
-    recipe = f"--max-update={updates}", "--max-tokens=256", "--dropout=0", "--agreement=0"
-    machine = "--device=cpu", "--precision=fp32", "--threads=1", "--log-interval=1"
-    assert notice in nmtkit("train", "data-bin", "--save-dir=run", *recipe, *machine).stderr
-    metrics = list(map(json.loads, Path("run/metrics.jsonl").read_text().splitlines()))
+    flags = f"--max-update={updates}", "--max-tokens=256"
+    notices, metrics = resume(nmtkit, "data-bin", "run", *flags)
+    assert notice in notices
     assert [each["loss"] for each in metrics[updates // 2 :][:3]] == pytest.approx(losses, abs=1e-3)
     assert metrics[-1]["valid_loss"] == pytest.approx(last, abs=0.02)
 
@@ -101,3 +133,36 @@ def test_a_flipped_bit_in_a_run_is_noticed_and_an_edited_setting_is_allowed(nmtk
     weights.write_bytes(flipped)
     refusal = nmtkit("translate", "-m", "run", stdin="Hello\n", fails=True).stderr
     assert "model.safetensors is damaged" in refusal
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_model_opens_translates_and_resumes(nmtkit, kind):
+    data, run, (translations, losses) = f"{kind}-data", f"{kind}-run", KINDS[kind]
+    of_data, of_run = (json.loads(nmtkit("info", name, "--json").stdout) for name in (data, run))
+    assert of_run["training"]["data_fingerprint"] == of_data["fingerprint"]
+
+    lines = nmtkit("translate", "-m", run, data, "-t", "de", "--format=jsonl", *SEARCH_FLAGS).lines
+    assert [(row["translation"], row["log_prob"]) for row in map(json.loads, lines)] == [
+        (f"der {text}", pytest.approx(log_prob, abs=1e-3)) for text, log_prob in translations
+    ]
+
+    notices, metrics = resume(nmtkit, data, run, "--max-update=200", "--max-tokens=64")
+    assert "Resuming from update 75" in notices
+    assert [each["loss"] for each in metrics[75:78]] == pytest.approx(losses[:3], abs=1e-3)
+    assert metrics[-1]["valid_loss"] == pytest.approx(losses[3], abs=0.02)
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+@pytest.mark.parametrize(
+    ("kind", "inputs"),
+    [
+        ("multimodal", ("-i", "text/test.xx", "--images", "text/test.images")),
+        ("captions", ("-i", "text/test.images")),
+    ],
+)
+def test_a_picture_model_accepts_its_network_and_reads_files(nmtkit, kind, inputs):
+    """Without the scores, since the network's precision depends on the processor."""
+    flags = "-m", f"{kind}-run", "--image-network=network", *SEARCH_FLAGS
+    wanted = [f"der {text}" for text, _ in KINDS[kind][0]]
+    assert nmtkit("translate", *flags, *inputs).lines == wanted
