@@ -143,7 +143,7 @@ def _is_ampere_or_later(device: str) -> bool:
 
 
 def _int8_obstacle(models: Sequence[ModelConfig], device: str) -> str | None:
-    from nmtkit.kernels.cpu.dot import AVAILABLE
+    from nmtkit.kernels.cpu.linear import AVAILABLE
 
     if device != "cpu":
         return "--device cpu"

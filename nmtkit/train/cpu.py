@@ -4,7 +4,9 @@ The parts' gradients are summed in a fixed order, so a result depends on the num
 never on their timing.
 """
 
+import ctypes
 import math
+import platform
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, cast
@@ -14,9 +16,7 @@ import torch
 from torch import Tensor
 
 from nmtkit.config.models import ModelConfig
-from nmtkit.kernels.fused.layers import FusedKernels
-from nmtkit.kernels.fused.storage import prepare_heap
-from nmtkit.kernels.hybrid import HybridKernels
+from nmtkit.kernels.fused.layers import FusedKernels, HybridKernels
 from nmtkit.kernels.interface import Kernels
 from nmtkit.kernels.trainable import Objective, Trainable
 from nmtkit.models.stepping import build_model
@@ -30,7 +30,7 @@ _MOST_WORKERS = 8
 _ROW_MULTIPLE = 32
 
 
-class Worker:
+class Replica:
     """The model over the shared weights, with a gradient of its own."""
 
     def __init__(self, config: ModelConfig, optimizer: Optimizer, gradient: Tensor) -> None:
@@ -55,7 +55,7 @@ class Cores:
         self._optimizer, self._gradient = optimizer, optimizer.gradient
         count = threads // math.ceil(threads / _MOST_WORKERS)
         gradients = [self._gradient, *(torch.zeros_like(self._gradient) for _ in range(count - 1))]
-        self._workers = [Worker(config, optimizer, gradient) for gradient in gradients]
+        self._workers = [Replica(config, optimizer, gradient) for gradient in gradients]
         self._pool = ThreadPoolExecutor(count, "learner", _prepare_thread, (threads // count,))
 
     def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
@@ -104,3 +104,13 @@ def _prepare_thread(threads: int) -> None:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Vanishing probabilities would slow some processors.
     prepare_heap()
+
+
+def prepare_heap() -> None:
+    """Keep this thread's activations in huge pages, which glibc does not return between steps."""
+    if platform.libc_ver()[0] == "glibc":
+        top_pad, mmap_threshold = -2, -3  # From malloc.h.
+        ctypes.CDLL(None).mallopt(top_pad, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        # numpy asks for huge pages for a large array, and the request outlives the array.
+        [np.empty(31 << 20, np.uint8) for _ in range(8)]

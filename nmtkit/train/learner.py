@@ -8,13 +8,12 @@ from nmtkit.config.training import RECURRENT_GAIN, RecipeConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.backends import fast_precision, uses_triton
 from nmtkit.kernels.fused.layers import FusedKernels
-from nmtkit.kernels.fused.storage import prepare_heap
 from nmtkit.kernels.interface import Floats, Ints, Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import Objective
 from nmtkit.models.stepping import build_model
 from nmtkit.models.weights import Weights
-from nmtkit.train.cpu import Cores
+from nmtkit.train.cpu import Cores, prepare_heap
 from nmtkit.train.gpu import Gpu
 from nmtkit.train.optimizer import Optimizer
 from nmtkit.train.pairs import Pairs

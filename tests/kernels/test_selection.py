@@ -8,7 +8,7 @@ from numba import config
 from nmtkit.config.runtime import ThreadConfig
 from nmtkit.kernels import backends as selection
 from nmtkit.kernels import compiler
-from nmtkit.kernels.cpu import dot
+from nmtkit.kernels.cpu import linear
 
 
 @pytest.mark.parametrize(("name", "has_it"), [("apple-m1", True), ("cortex-a53", False)])
@@ -24,7 +24,7 @@ def test_apple_silicon_has_dot_products_though_llvm_lists_none(monkeypatch, name
 def test_a_fall_to_fp32_is_announced(
     nmtkit, make_checkpoint, tmp_path, monkeypatch, available, width, needs
 ):
-    monkeypatch.setattr(dot, "AVAILABLE", available)
+    monkeypatch.setattr(linear, "AVAILABLE", available)
     selection._announce_fp32.cache_clear()
     make_checkpoint(width=width).save(tmp_path / "model")
     (tmp_path / "source").write_text("Hello\n")

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from nmtkit.kernels.cpu import dot
+from nmtkit.kernels.cpu import linear
 from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.kernels.interface import Lookup, Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.stepping import stepping
 
-NEEDS_INT8 = pytest.mark.skipif(not dot.AVAILABLE, reason="This processor has no int8 path.")
+NEEDS_INT8 = pytest.mark.skipif(not linear.AVAILABLE, reason="This processor has no int8 path.")
 
 
 def stepped_and_forced(model):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nmtkit.kernels.cpu import attention, linear, quantize, sparse, vocabulary
+from nmtkit.kernels.cpu import attention, linear, vocabulary
 from nmtkit.kernels.cpu.attention import Halves
-from nmtkit.kernels.cpu.dot import PANEL
+from nmtkit.kernels.cpu.linear import PANEL
 from nmtkit.kernels.cpu.simd import LANES
 from nmtkit.kernels.interface import (
     FEATURE_STEP,
@@ -68,7 +68,7 @@ def _packed(spec: LinearSpec, factors: Floats, multiple: int) -> tuple[Ints, Flo
     padded = math.ceil(outputs / multiple) * multiple
     panels = _aligned_zeros((padded // PANEL, inputs // 4, PANEL), np.int32)
     scales, biases = np.zeros(padded, np.float32), np.full(padded, -np.inf, np.float32)
-    quantize.pack(spec.weight.values, factors, not spec.after_relu, panels, scales)
+    linear.pack(spec.weight.values, factors, not spec.after_relu, panels, scales)
     biases[:outputs] = spec.bias.values if spec.bias else 0
     affine = _aligned_zeros((len(panels), 2, PANEL), np.float32)
     affine[:, 0], affine[:, 1] = scales.reshape(-1, PANEL) * spec.scale, biases.reshape(-1, PANEL)
@@ -92,7 +92,7 @@ class Int8Norm:
         self.table = _norm_table(spec)
 
     def __call__(self, x: Floats) -> Floats:
-        return quantize.normalize(x, self.table)
+        return linear.normalize(x, self.table)
 
 
 class Int8Linear:
@@ -105,14 +105,14 @@ class Int8Linear:
         self.by_input = None
         if spec.after_relu and len(panels) % 4 == 0:
             self.by_input = _aligned_zeros((len(panels) // 4, 4 * panels.shape[1], PANEL), np.int32)
-            sparse.arrange_by_input(panels, self.by_input)
+            linear.arrange_by_input(panels, self.by_input)
         self.activation, self.gated = _ACTIVATIONS[spec.activation], spec.gated
 
     def __call__(self, x: Floats, residual: Floats | None = None) -> Floats:
         if residual is None:
             return linear.project(x, self.norm, *self.operands, self.activation, self.gated)
-        if self.by_input is not None and sparse.is_sparse(x):
-            sparse.project_onto(x, self.by_input, self.operands[1], residual)
+        if self.by_input is not None and linear.is_sparse(x):
+            linear.project_sparse_onto(x, self.by_input, self.operands[1], residual)
         else:
             linear.project_onto(x, self.rotate, *self.operands, residual)
         return residual

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from nmtkit.kernels.compiler import inline, kernel
-from nmtkit.kernels.cpu.dot import PANEL
-from nmtkit.kernels.cpu.linear import BLOCK, multiply
-from nmtkit.kernels.cpu.quantize import quantize
+from nmtkit.kernels.cpu.linear import BLOCK, PANEL, multiply, quantize
 from nmtkit.kernels.cpu.simd import (
     LANES,
     aligned,

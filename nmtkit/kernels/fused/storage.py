@@ -1,7 +1,5 @@
 """Matrices of float32 or bfloat16. numpy and numba lack bfloat16, and hold it as uint16."""
 
-import ctypes
-import platform
 from typing import Any
 
 import numpy as np
@@ -31,16 +29,6 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Matrix:
 
 def multiply(left: Matrix, right: Matrix) -> Matrix:
     return as_array(torch.mm(as_tensor(left), as_tensor(right)))
-
-
-def prepare_heap() -> None:
-    """Keep this thread's activations in huge pages, which glibc does not return between steps."""
-    if platform.libc_ver()[0] == "glibc":
-        top_pad, mmap_threshold = -2, -3  # From malloc.h.
-        ctypes.CDLL(None).mallopt(top_pad, 256 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        # numpy asks for huge pages for a large array, and the request outlives the array.
-        [np.empty(31 << 20, np.uint8) for _ in range(8)]
 
 
 def read(array: Matrix, index: Any) -> Any:

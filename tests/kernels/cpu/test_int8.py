@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.kernels.cpu import dot, linear, sparse
+from nmtkit.kernels.cpu import linear
 from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.kernels.interface import (
     AttentionSpec,
@@ -22,7 +22,7 @@ from nmtkit.kernels.interface import (
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.embeddings import distance_buckets
 
-pytestmark = pytest.mark.skipif(not dot.AVAILABLE, reason="This processor has no int8 path.")
+pytestmark = pytest.mark.skipif(not linear.AVAILABLE, reason="This processor has no int8 path.")
 
 
 def normal(*shape, seed=0):
@@ -77,7 +77,7 @@ def test_the_sparse_product_has_the_very_sums_of_the_dense_one(rows):
     layer, x = Int8Kernels().linear(spec), np.maximum(normal(rows, 192) - 1.5, 0)
     x[rows // 2] = 0
     skipping, dense = normal(rows, 256), normal(rows, 256)
-    sparse.project_onto(x, layer.by_input, layer.operands[1], skipping)
+    linear.project_sparse_onto(x, layer.by_input, layer.operands[1], skipping)
     linear.project_onto(x, False, *layer.operands, dense)
     np.testing.assert_array_equal(skipping, dense)
     expected = TorchKernels().linear(spec)(torch.from_numpy(x), torch.from_numpy(normal(rows, 256)))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.kernels.hybrid import HybridKernels
+from nmtkit.kernels.fused.layers import HybridKernels
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Parameter
 
