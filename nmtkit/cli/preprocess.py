@@ -97,6 +97,6 @@ def _load(bpe: Path) -> Any:
         from nmtkit.models.loading import load_model
 
         return load_model(bpe).tokenizers
-    from nmtkit.text.tokenizer import Tokenizer
+    from nmtkit.text.tokenizer import SentencePieceTokenizer
 
-    return Tokenizer.from_file(bpe)
+    return SentencePieceTokenizer.from_file(bpe)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 
 from nmtkit.config.preparation import IMAGES, CorpusConfig, VocabularyConfig
@@ -11,7 +10,7 @@ from nmtkit.parallel import ProgressBar, map_blocks
 from nmtkit.prepare.sampling import Sample
 from nmtkit.prepare.vocabulary import learn_vocabulary
 from nmtkit.text.moses import Moses, count_casings, usually_lowercase
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers
+from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class TokenizerMaker:
             steps.append(moses)
             lines += column
         model = model or learn_vocabulary(lines, sample, self.vocabulary, self.cores, self.progress)
-        return Tokenizers(Tokenizer(model, steps[0]), Tokenizer(model, steps[-1]))
+        return Tokenizers(*(SentencePieceTokenizer(model, steps[side]) for side in (0, -1)))
 
     def _fit_moses(
         self, language: str, lines: list[str], needs_text: bool
@@ -78,11 +77,7 @@ class TokenizerMaker:
     def _apply(self, moses: Moses, lines: list[str], label: str) -> list[str]:
         changed: list[str] = []
         with self.progress(label, len(lines), "lines") as advance:
-            for block in map_blocks(partial(_apply_to_block, moses), lines, self.cores):
+            for block in map_blocks(moses.apply, lines, self.cores):
                 changed += block
                 advance(len(block))
         return changed
-
-
-def _apply_to_block(moses: Moses, lines: list[str]) -> list[str]:
-    return list(map(moses.apply, lines))

@@ -4,11 +4,12 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable, Container
+from functools import cached_property
 
 import regex
 
 from nmtkit.text.spans import find_spans
-from nmtkit.text.tokenizer import MappedTokenizer, Tokenizer, composed
+from nmtkit.text.tokenizer import Tokenizer, composed
 
 # A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")
@@ -86,11 +87,12 @@ class Alphabet:
             return self._tokenizer.unknown_id not in ids
         [read] = self._tokenizer.decode([ids])
         if read == character:  # OPUS-MT's vocabulary has characters that its tokenizer lacks.
-            return (
-                isinstance(self._tokenizer, MappedTokenizer)
-                and character in self._tokenizer.ids.pieces
-            )
+            return character in self._single_characters
         return bool(read.strip()) and self._in_pieces >= set(read.strip())
+
+    @cached_property
+    def _single_characters(self) -> set[str]:
+        return {piece for piece in self._tokenizer.pieces() if len(piece) == 1}
 
 
 def without_accents(text: str) -> str:

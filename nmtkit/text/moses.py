@@ -22,11 +22,12 @@ class Moses:
         words = None if self.lowercase_words is None else sorted(self.lowercase_words)
         return {"language": self.language, "tokenize": self.tokenize, "lowercase_words": words}
 
-    def apply(self, text: str) -> str:
+    def apply(self, lines: Iterable[str]) -> list[str]:
         if self.tokenize:
-            tokenizer = _tool("MosesTokenizer", self.language)
-            text = tokenizer.tokenize(text, escape=False, return_str=True)
-        return text if self.lowercase_words is None else _truecase(text, self.lowercase_words)
+            tokenize = _tool("MosesTokenizer", self.language).tokenize
+            lines = (tokenize(line, escape=False, return_str=True) for line in lines)
+        words = self.lowercase_words
+        return list(lines) if words is None else [_truecase(line, words) for line in lines]
 
     def undo(self, text: str) -> str:
         if self.lowercase_words is not None:

@@ -1,15 +1,16 @@
-"""From text to token ids and back, over SentencePiece."""
+"""From text to token ids and back: the protocol, its SentencePiece implementation, and storage."""
 
 import hashlib
 import json
 import math
 import re
 import unicodedata
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from sentencepiece import SentencePieceProcessor
 
@@ -19,7 +20,7 @@ from nmtkit.text.moses import Moses
 WORD_MARKER = "▁"
 # SentencePiece would read a marker in the text as a space, so it travels as this character,
 # which `normalize` never leaves in a text.
-_MARKER_STAND_IN = "\x1f"
+_ESCAPED_MARKER = "\x1f"
 # The protocol buffer `normalizer_spec { add_dummy_prefix: false }`; a field's later value wins.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 # In nats. Pieces are seldom a word together, however common each is.
@@ -43,17 +44,95 @@ def composed(text: str) -> str:
     return "".join(unicodedata.normalize("NFC", part) for part in regex.split(r"(\p{M}{30})", text))
 
 
-class Tokenizer:
-    """A SentencePiece model, and the Moses steps, if any, that come before it."""
+class Tokenizer(Protocol):
+    """Cuts text into numbered pieces, after any Moses steps, and joins them again.
+
+    An implementation inherits from this, supplies the abstract members, and is added to `_load`.
+    """
+
+    kind: str  # What a folder's description calls the file that holds `model`.
+    model: bytes
+    moses: Moses | None
+    size: int
+    end_id: int
+    unknown_id: int
+
+    @abstractmethod
+    def encode_prepared(self, text: str) -> list[int]:
+        """The ids of one text from `prepare`."""
+
+    @abstractmethod
+    def encode_phrase(self, text: str, after_space: bool) -> list[int]:
+        """The ids that write exactly `text` within a sentence."""
+
+    @abstractmethod
+    def pieces(self) -> list[str]:
+        """A name for each id, such as `▁the`, `<0x0A>` or `</s>`."""
+
+    @abstractmethod
+    def spellings(self) -> Sequence[bytes | None]:
+        """The UTF-8 bytes that each id writes; None for control and unknown tokens."""
+
+    @abstractmethod
+    def cost(self, word: str) -> float:
+        """Roughly the negative log of the word's frequency in the tokenizer's training text."""
+
+    @cached_property
+    def word_level(self) -> bool:
+        """Whether each word is one token, which is the unknown token if it has no piece."""
+        return False
+
+    @cached_property
+    def encodes_words_alone(self) -> bool:
+        """Whether a line's ids are always those of its words, encoded one by one."""
+        return False
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two tokenizers that give the same ids."""
+        digest = hashlib.sha256(self.model)
+        for description in self.descriptions().values():
+            digest.update(json.dumps(description, sort_keys=True).encode())
+        return digest.hexdigest()[:16]
+
+    def descriptions(self) -> dict[str, Any]:
+        """What is stored as JSON beside `model`."""
+        return {"moses": self.moses.description()} if self.moses else {}
+
+    def prepare(self, lines: Iterable[str]) -> list[str]:
+        """The text that is cut into pieces."""
+        texts = map(normalize, lines)
+        return self.moses.apply(texts) if self.moses else list(texts)
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """The ids of each line, without an end token."""
+        return list(map(self.encode_prepared, self.prepare(lines)))
+
+    def encode_prompt(self, prompt: str) -> list[int]:
+        """Unlike a user's text, a prompt may be a control token."""
+        return self.encode([prompt])[0]
+
+    def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
+        # SentencePiece's own decoding is slower, and gives up the GIL at each sentence.
+        spellings = self.spellings()
+        written = (b"".join([spellings[token] or b"" for token in ids]) for ids in sentences)
+        texts = [text.decode(errors="replace").lstrip(" ") for text in written]
+        return list(map(self.moses.undo, texts)) if self.moses else texts
+
+    def input_pieces(self) -> list[str]:
+        """Those that text can be cut into."""
+        return self.pieces()
+
+
+class SentencePieceTokenizer(Tokenizer):
+    kind = "sentencepiece"
 
     def __init__(self, model: bytes, moses: Moses | None = None) -> None:
-        self.model = model
-        self.moses = moses
+        self.model, self.moses = model, moses
         self._processor = SentencePieceProcessor()
         self._processor.load_from_serialized_proto(model)
-        self.size: int = self._processor.get_piece_size()
-        self.end_id: int = self._processor.eos_id()
-        self.unknown_id: int = self._processor.unk_id()
+        self.size = self._processor.get_piece_size()
+        self.end_id, self.unknown_id = self._processor.eos_id(), self._processor.unk_id()
 
     @classmethod
     def from_file(cls, path: Path, moses: Moses | None = None) -> Self:
@@ -69,46 +148,23 @@ class Tokenizer:
             )
         return tokenizer
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two tokenizers that give the same ids."""
-        digest = hashlib.sha256(self.model)
-        for description in self.descriptions().values():
-            digest.update(json.dumps(description, sort_keys=True).encode())
-        return digest.hexdigest()[:16]
-
-    def descriptions(self) -> dict[str, Any]:
-        """What is stored as JSON beside the SentencePiece model."""
-        return {"moses": self.moses.description()} if self.moses else {}
-
-    def encode_prompt(self, prompt: str) -> list[int]:
-        """Unlike a user's text, a prompt may be a control token."""
-        return self.encode([prompt])[0]
-
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        """The ids of each line, without an end token."""
         texts = self.prepare(lines)
         # One call for many lines gives up the GIL once, not once a line.
         if len(texts) > 1 and not self.word_level and not any(WORD_MARKER in t for t in texts):
             return self._processor.encode(texts, num_threads=1)
         return list(map(self.encode_prepared, texts))
 
-    def prepare(self, lines: Iterable[str]) -> list[str]:
-        """The text that is cut into pieces."""
-        texts = map(normalize, lines)
-        return list(map(self.moses.apply, texts) if self.moses else texts)
-
     def encode_prepared(self, text: str) -> list[int]:
         if self.word_level:  # SentencePiece would give a run of unknown words one token.
             words = map(self._processor.encode, text.split())
             return [ids[0] if len(ids) == 1 else self.unknown_id for ids in words]
         if WORD_MARKER in text and self._marker_bytes:
-            ids = self._processor.encode(text.replace(WORD_MARKER, _MARKER_STAND_IN))
+            ids = self._processor.encode(text.replace(WORD_MARKER, _ESCAPED_MARKER))
             return [new for old in ids for new in self._marker_bytes.get(old, [old])]
         return self._processor.encode(text)
 
     def encode_phrase(self, text: str, after_space: bool) -> list[int]:
-        """The ids that write exactly `text` within a sentence."""
         begins_word = after_space or self.word_level
         return self.encode_prepared(text) if begins_word else self._within_word.encode(text)
 
@@ -116,23 +172,14 @@ class Tokenizer:
     def _within_word(self) -> SentencePieceProcessor:
         return SentencePieceProcessor(model_proto=self.model + _NO_LEADING_SPACE)
 
-    def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        # SentencePiece's own decoding is slower, and gives up the GIL at each sentence.
-        spellings = self.spellings()
-        written = (b"".join([spellings[token] or b"" for token in ids]) for ids in sentences)
-        texts = [text.decode(errors="replace").lstrip(" ") for text in written]
-        return list(map(self.moses.undo, texts)) if self.moses else texts
-
     @cached_property
     def word_level(self) -> bool:
-        """Whether each word is one token, which is the unknown token if it has no piece."""
         pieces = map(self._processor.id_to_piece, range(self.size))
         spellings = (self._spelling(token, piece) for token, piece in enumerate(pieces))
         return all(spelling.startswith(b" ") for spelling in spellings if spelling)
 
     @cached_property
     def encodes_words_alone(self) -> bool:
-        """Whether a line's ids are always those of its words, encoded one by one."""
         if self.word_level:
             return True
         is_bpe = self._is_bpe  # Unigram breaks ties by sums over the whole line.
@@ -146,7 +193,6 @@ class Tokenizer:
         return all(map(float.is_integer, self._processor.get_score([*range(len(self._processor))])))
 
     def cost(self, word: str) -> float:
-        """Roughly the negative log of the word's frequency in the tokenizer's training text."""
         processor, total = self._processor, -_JOINING_COST
         for token in processor.encode(word):
             if processor.id_to_piece(token) == WORD_MARKER:  # T5 has no piece for " a" or " he".
@@ -162,15 +208,9 @@ class Tokenizer:
         return total
 
     def pieces(self) -> list[str]:
-        """SentencePiece's name for each id, such as `▁the`, `<0x0A>` or `</s>`."""
         return self._processor.id_to_piece(list(range(self.size)))
 
-    def input_pieces(self) -> list[str]:
-        """Those that text can be cut into."""
-        return self.pieces()
-
     def spellings(self) -> Sequence[bytes | None]:
-        """The UTF-8 bytes that each id writes; None for control and unknown tokens."""
         return self._spellings
 
     @cached_property
@@ -186,12 +226,12 @@ class Tokenizer:
 
     @cached_property
     def _marker_bytes(self) -> dict[int, list[int]]:
-        """Maps the stand-in's id to the marker's byte ids. Empty without byte fallback."""
-        stand_in, *marker = (
+        """Maps the escaped marker's id to the marker's byte ids. Empty without byte fallback."""
+        escaped, *marker = (
             self._processor.piece_to_id(f"<0x{byte:02X}>")
-            for byte in (_MARKER_STAND_IN + WORD_MARKER).encode()
+            for byte in (_ESCAPED_MARKER + WORD_MARKER).encode()
         )
-        return {stand_in: marker} if self._processor.is_byte(stand_in) else {}
+        return {escaped: marker} if self._processor.is_byte(escaped) else {}
 
 
 class IdMap(NamedTuple):
@@ -207,10 +247,11 @@ class IdMap(NamedTuple):
         return cls({name: token for name, token in ids.items() if name not in controls}, controls)
 
 
-class MappedTokenizer(Tokenizer):
+class MappedTokenizer(SentencePieceTokenizer):
     """SentencePiece cuts the text, and a map numbers the pieces. Either may lack some of them."""
 
     word_level = encodes_words_alone = False
+    encode = Tokenizer.encode  # SentencePiece's call for many lines would give its own ids.
 
     def __init__(self, model: bytes, ids: IdMap) -> None:
         super().__init__(model)
@@ -224,9 +265,6 @@ class MappedTokenizer(Tokenizer):
     def encode_prompt(self, prompt: str) -> list[int]:
         controls = self.ids.controls
         return [controls[prompt]] if prompt in controls else super().encode_prompt(prompt)
-
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return list(map(self.encode_prepared, self.prepare(lines)))
 
     def encode_prepared(self, text: str) -> list[int]:
         return self.encode_phrase(text, after_space=True)
@@ -271,18 +309,16 @@ class Tokenizers(NamedTuple):
     @property
     def shared(self) -> bool:
         """Whether an id means the same piece on both sides."""
-        source, target = self
-        if isinstance(source, MappedTokenizer) and isinstance(target, MappedTokenizer):
-            return source.ids == target.ids
-        return source.model == target.model
+        source, target = (each.descriptions().get("ids", each.model) for each in self)
+        return source == target
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the files, and return the description that `load` needs."""
         description = {}
         one_model = self.source.model == self.target.model
         for side, tokenizer in self._asdict().items():
-            files = {"sentencepiece": "tokenizer.model" if one_model else f"{side}.model"}
-            (folder / files["sentencepiece"]).write_bytes(tokenizer.model)
+            files = {tokenizer.kind: "tokenizer.model" if one_model else f"{side}.model"}
+            (folder / files[tokenizer.kind]).write_bytes(tokenizer.model)
             for kind, content in tokenizer.descriptions().items():
                 owner = "tokenizer" if kind == "ids" and self.shared else side
                 files[kind] = f"{owner}.{kind}.json"
@@ -300,18 +336,17 @@ class Tokenizers(NamedTuple):
 
 def _load(folder: Path, description: dict[str, Any]) -> Tokenizer:
     files = description["files"]
-    moses = (
-        Moses(**json.loads((folder / files["moses"]).read_bytes())) if "moses" in files else None
-    )
-    path = folder / files["sentencepiece"]
-    if "ids" in files:
-        ids = IdMap(**json.loads((folder / files["ids"]).read_bytes()))
+    path = folder / files[SentencePieceTokenizer.kind]
+    stored = {kind: (folder / files[kind]).read_bytes() for kind in {"moses", "ids"} & {*files}}
+    if "ids" in stored:
+        ids = IdMap(**json.loads(stored["ids"]))
         try:
             tokenizer: Tokenizer = MappedTokenizer(path.read_bytes(), ids)
         except RuntimeError as error:
             raise ValueError(f"{path.name} is damaged") from error
     else:
-        tokenizer = Tokenizer.from_file(path, moses)
+        moses = Moses(**json.loads(stored["moses"])) if "moses" in stored else None
+        tokenizer = SentencePieceTokenizer.from_file(path, moses)
     if tokenizer.fingerprint != description["fingerprint"]:
         raise NmtkitError(
             f"The tokenizer in {folder} ({', '.join(files.values())}) is not the one that the "

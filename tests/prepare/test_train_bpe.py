@@ -5,7 +5,7 @@ import pytest
 from sentencepiece import SentencePieceTrainer
 
 from nmtkit.prepare.sampling import Sample
-from nmtkit.text.tokenizer import Tokenizer
+from nmtkit.text.tokenizer import SentencePieceTokenizer
 
 KANJI = [chr(0x4E00 + n) for n in range(3000)]
 
@@ -17,7 +17,7 @@ def learn(nmtkit, tmp_path):
         arguments = ["-", "-o", model, "--json", "--threads", 1, *options]
         outcome = nmtkit("train-bpe", *arguments, stdin=text, fails=fails)
         assert model.exists() != fails
-        return (None if fails else Tokenizer.from_file(model)), outcome
+        return (None if fails else SentencePieceTokenizer.from_file(model)), outcome
 
     return run
 
@@ -100,7 +100,7 @@ def test_bpe_from_counted_words_equals_bpe_from_lines(learn, english):
         character_coverage=1.0,
         minloglevel=2,
     )
-    assert ours.pieces()[3:] == Tokenizer(written.getvalue()).pieces()[3:]
+    assert ours.pieces()[3:] == SentencePieceTokenizer(written.getvalue()).pieces()[3:]
 
 
 def test_no_text_is_an_error(learn):

@@ -9,7 +9,7 @@ from sentencepiece import SentencePieceProcessor
 from nmtkit.errors import NmtkitError
 from nmtkit.prepare.bulk import BulkEncoder
 from nmtkit.text.moses import Moses
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers
+from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
 AWKWARD = ["▁", " ", "\t", "\n", "\0", "\x1f", "\xa0", "▅", "⁇", "m²", "ﬁ", "e\u0301", "the"]
 SPECIAL = ["</s>", "<s>", "<unk>", "<pad>", "<0x41>"]
@@ -22,7 +22,7 @@ def tokenizer(request, nmtkit, corpus, tmp_path_factory):
     awkward = "".join(f"{a}{b} {b}\n" for a in AWKWARD + SPECIAL for b in AWKWARD + SPECIAL)
     options = ["--model-type", request.param, "-o", path, "--threads", 1]
     nmtkit("train-bpe", corpus / "train.en", "-", *options, stdin=awkward)
-    return Tokenizer.from_file(path)
+    return SentencePieceTokenizer.from_file(path)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -57,7 +57,8 @@ def test_only_bpe_is_encoded_word_by_word(tokenizer, request):
 
 
 def test_saved_tokenizers_load_and_a_swapped_one_is_refused(tokenizer, data_folder, tmp_path):
-    saved = Tokenizers(tokenizer, Tokenizer(tokenizer.model, Moses("de", True, ["der"])))
+    with_moses = SentencePieceTokenizer(tokenizer.model, Moses("de", True, ["der"]))
+    saved = Tokenizers(tokenizer, with_moses)
     description = saved.save(tmp_path)
     loaded = Tokenizers.load(tmp_path, description)
     assert [each.fingerprint for each in loaded] == [each.fingerprint for each in saved]
@@ -71,10 +72,36 @@ def test_saved_tokenizers_load_and_a_swapped_one_is_refused(tokenizer, data_fold
 def test_other_files_are_not_models(tmp_path, content):
     (path := tmp_path / "codes").write_bytes(content)
     with pytest.raises(NmtkitError, match="codes is not a SentencePiece model"):
-        Tokenizer.from_file(path)
+        SentencePieceTokenizer.from_file(path)
 
 
 def test_a_phrase_can_go_on_without_a_space(tokenizer):
     start, spaced, joined = (tokenizer.encode_phrase("the", each) for each in (True, True, False))
     assert tokenizer.decode([start + spaced, start + joined]) == ["the the", "thethe"]
     assert not tokenizer.word_level
+
+
+def test_another_tokenizer_needs_only_the_abstract_members():
+    class Bytes(Tokenizer):
+        kind, model, moses = "bytes", b"", Moses("en", tokenize=True)
+        size, end_id, unknown_id = 256, 0, 1
+
+        def encode_prepared(self, text):
+            return self.encode_phrase(text, after_space=True)
+
+        def encode_phrase(self, text, after_space):
+            return list((" " * after_space + text).encode())
+
+        def pieces(self):
+            return [f"<0x{byte:02X}>" for byte in range(256)]
+
+        def spellings(self):
+            return [None, None, *(bytes([byte]) for byte in range(2, 256))]
+
+        def cost(self, word):
+            return len(word)
+
+    tokenizer = Bytes()
+    assert tokenizer.encode(["Né,\toui"]) == [list(" Né , oui".encode())]
+    ids, _ = BulkEncoder(tokenizer).encode(["Né,\toui"])
+    assert tokenizer.decode([ids]) == ["Né, oui"]

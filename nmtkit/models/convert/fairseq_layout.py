@@ -10,7 +10,13 @@ from nmtkit.kernels.interface import Floats
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.convert.folder import FAST_FILE, ModelFolder, sentencepiece_model
 from nmtkit.text.languages import ANY_LANGUAGE, Direction, by_standard_code, standard_code
-from nmtkit.text.tokenizer import IdMap, MappedTokenizer, Tokenizer, Tokenizers
+from nmtkit.text.tokenizer import (
+    IdMap,
+    MappedTokenizer,
+    SentencePieceTokenizer,
+    Tokenizer,
+    Tokenizers,
+)
 
 # They were trained on up to about 500 tokens, but on single sentences.
 MAX_SOURCE_LENGTH = 256
@@ -144,7 +150,7 @@ def import_marian(folder: ModelFolder) -> Checkpoint:
 
 def _refuse_uncovered(folder: ModelFolder, source: Tokenizer) -> None:
     """Some published conversions have the target's vocabulary alone, and translate into junk."""
-    covered, own = len(source.input_pieces()), Tokenizer(source.model).size
+    covered, own = len(source.input_pieces()), SentencePieceTokenizer(source.model).size
     if covered < _LEAST_COVERED * own:
         raise NmtkitError(
             f"The vocab.json in {folder.path} has only {covered:,} of the {own:,} pieces in "
@@ -211,7 +217,7 @@ def _nllb_ids(folder: ModelFolder, model: bytes) -> dict[str, int]:
         added = {token["content"]: token["id"] for token in described["added_tokens"]}
         return described["model"]["vocab"] | added
     # fairseq has four control tokens where SentencePiece has three.
-    pieces = ["<s>", "<pad>", "</s>", "<unk>", *Tokenizer(model).pieces()[3:]]
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", *SentencePieceTokenizer(model).pieces()[3:]]
     added = folder.tokenizer_settings.get("added_tokens_decoder", {})
     return {piece: token for token, piece in enumerate(pieces)} | {
         entry["content"]: int(token) for token, entry in added.items()

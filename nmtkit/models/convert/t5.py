@@ -8,7 +8,7 @@ from nmtkit.errors import NmtkitError
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.convert.folder import ModelFolder, sentencepiece_model
 from nmtkit.text.languages import ANY_LANGUAGE, Direction, by_standard_code
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers
+from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
 # T5 was trained on up to 512 tokens, but its translations were of single sentences.
 _MAX_SOURCE_LENGTH = 256
@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 
 
 def import_t5(folder: ModelFolder) -> Checkpoint:
-    tokenizer = Tokenizer(sentencepiece_model(folder, "spiece.model"))
+    tokenizer = SentencePieceTokenizer(sentencepiece_model(folder, "spiece.model"))
     settings, theirs = folder.settings, folder.weights()
     tables = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
     embedding = theirs.any_of("shared.weight", *tables)
