@@ -5,17 +5,14 @@ Activations are the backend's own arrays, [N, D]. Indices are numpy arrays on th
 the kernels in `gpu/` also take them as tensors on the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nmtkit.config.models import Activation
-
-if TYPE_CHECKING:
-    from nmtkit.kernels.recurrent.interface import Recurrence
 
 # A torch tensor or a numpy array: models hand these on without looking inside.
 Array = Any
@@ -84,6 +81,25 @@ class AttentionSpec(NamedTuple):
     relative: RelativeBias | None = None
 
 
+class StepAttentionSpec(NamedTuple):
+    """A recurrent step's attention. A key scores vector · tanh(query + key), or else query · key.
+
+    Softmax runs over the tokens within `reach` of a centre. The weight of a token `d` places from
+    the centre is then multiplied by exp(-d² * precision / 2).
+    """
+
+    vector: Weight | None
+    reach: float
+    precision: float
+
+
+class Memory(NamedTuple):
+    """What a recurrent decoder attends to, a row for each source token."""
+
+    keys: Array
+    values: Array
+
+
 class Packed(NamedTuple):
     """Sentences laid end to end: sentence s is ids[offsets[s]:offsets[s + 1]]."""
 
@@ -140,12 +156,12 @@ class Choices(NamedTuple):
     margins: Floats  # [N] tokens this far behind the best may be left out
 
 
-class Embedding(Protocol):
-    def __call__(self, ids: Ints, positions: Ints) -> Array: ...
-
-
-class Norm(Protocol):
-    def __call__(self, x: Array) -> Array: ...
+Embedding = Callable[[Ints, Ints], Array]  # ids, positions
+Norm = Callable[[Array], Array]
+Projection = Callable[..., Array]
+PositionPredictor = Callable[[Array, Ints], Array]  # x, lengths
+# Its inputs are queries, the source, each query's tokens there, and the centres of their windows.
+StepAttention = Callable[[Array, Memory, Lookup, Array], tuple[Array, Array]]
 
 
 class Linear(Protocol):
@@ -178,6 +194,47 @@ class Head(Protocol):
         """
 
 
+class Recurrence(Protocol):
+    """The operations of recurrent models. Gates lie side by side, before their sigmoid or tanh."""
+
+    def projection(self, weight: Weight, bias: Weight) -> Projection:
+        """`weight` is [blocks, outputs, inputs]. Inputs lie side by side, and so do results."""
+
+    def position_predictor(self, vector: Weight) -> PositionPredictor:
+        """Luong's lengths * sigmoid(vector · x), [N, 1]."""
+
+    def attention(self, spec: StepAttentionSpec) -> StepAttention:
+        """Gives the contexts, and the weights [N, longest source], which take no gradient."""
+
+    def constant(self, values: Floats) -> Array: ...
+
+    def table(self, entries: int, width: int) -> Array:
+        """Uninitialized room, which `put` fills and `take` reads."""
+
+    def put(self, table: Array, entries: Ints, x: Array) -> None: ...
+
+    def take(self, x: Array, rows: Ints | slice) -> Array:
+        """In training, no row may be named twice."""
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array: ...
+
+    def drop(self, x: Array) -> Array: ...
+
+    def tanh(self, x: Array) -> Array: ...
+
+    def maxout(self, x: Array) -> Array:
+        """The larger of the two halves, feature by feature."""
+
+    def gru_reset(self, gates: Array, previous: Array) -> Array:
+        """A GRU's r * previous. Its gates are r and z."""
+
+    def gru_update(self, gates: Array, previous: Array, candidate: Array) -> Array:
+        """A GRU's z * previous + (1 - z) * tanh(candidate)."""
+
+    def lstm_cell(self, gates: Array, cell: Array) -> tuple[Array, Array]:
+        """An LSTM's o * tanh(c) and c, which is f * cell + i * g. Its gates are i, f, g and o."""
+
+
 class Kernels(Protocol):
     """Builds a model's layers from their float weights."""
 
@@ -191,8 +248,7 @@ class Kernels(Protocol):
 
     def head(self, spec: LinearSpec) -> Head: ...
 
-    def recurrence(self) -> "Recurrence":
-        """Built on these kernels, and imported only if a recurrent model asks."""
+    def recurrence(self) -> Recurrence: ...
 
     def features(self, rows: Features) -> Array:
         """An input for a linear layer. It takes no gradient."""

@@ -1,6 +1,6 @@
 """Every operation in plain, differentiable torch, for any device and float type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -22,10 +22,15 @@ from nmtkit.kernels.interface import (
     Ints,
     LinearSpec,
     Lookup,
+    Memory,
     NormSpec,
+    PositionPredictor,
+    Projection,
+    Recurrence,
+    StepAttention,
+    StepAttentionSpec,
     Weight,
 )
-from nmtkit.kernels.recurrent.interface import Recurrence
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -80,8 +85,6 @@ class TorchKernels:
         return TorchHead(self, spec)
 
     def recurrence(self) -> Recurrence:
-        from nmtkit.kernels.recurrent.reference import TorchRecurrence
-
         return TorchRecurrence(self)
 
     def features(self, rows: Features) -> Tensor:
@@ -250,3 +253,75 @@ class TorchAttention:
                 queries, keys, values, bias, scale=self.spec.scale
             )
         return contexts.transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+class TorchRecurrence:
+    """States stay in float32, since their rounding errors would add up along a sentence."""
+
+    def __init__(self, kernels: TorchKernels) -> None:
+        self.kernels = kernels
+        self.constant, self.put, self.drop = kernels.tensor, kernels.store, kernels.drop
+        self.tanh = torch.tanh
+
+    def projection(self, weight: Weight, bias: Weight) -> Projection:
+        blocks, biases = self.kernels.parameter(weight), self.kernels.parameter(bias)
+
+        def project(*inputs: Tensor) -> Tensor:
+            x = torch.cat(inputs, dim=1).to(blocks.dtype)
+            return functional.linear(x, blocks.flatten(0, 1), biases).float()
+
+        return project
+
+    def position_predictor(self, vector: Weight) -> PositionPredictor:
+        direction = self.kernels.parameter(vector)
+
+        def predict(x: Tensor, lengths: Ints) -> Tensor:
+            return (self.kernels.tensor(lengths) * (x @ direction.float()).sigmoid())[:, None]
+
+        return predict
+
+    def attention(self, spec: StepAttentionSpec) -> StepAttention:
+        vector = self.kernels.parameter(spec.vector) if spec.vector else None
+
+        def attend(
+            queries: Tensor, memory: Memory, lookup: Lookup, centres: Tensor
+        ) -> tuple[Tensor, Tensor]:
+            seen = Padding.of(np.zeros_like(lookup.lengths), lookup.lengths)
+            entries = lookup.table[lookup.rows[:, None], seen.rows]
+            keys, values = (
+                self.take(side, entries.ravel()).unflatten(0, entries.shape) for side in memory
+            )
+            if vector is None:
+                scores = (keys @ queries[..., None])[..., 0]
+            else:
+                scores = (keys + queries[:, None]).tanh() @ vector.float()
+            distances = self.kernels.tensor(seen.rows) - centres
+            visible = self.kernels.tensor(seen.real) & (distances.abs() <= spec.reach)
+            weights = scores.masked_fill(~visible, -torch.inf).softmax(1)
+            weights = weights * (distances.square() * (-spec.precision / 2)).exp()
+            return (weights[:, None] @ values)[:, 0], weights.detach()
+
+        return attend
+
+    def table(self, entries: int, width: int) -> Tensor:
+        return torch.empty(entries, width, device=self.kernels.device)
+
+    def take(self, x: Tensor, rows: Ints | slice) -> Tensor:
+        return x[rows] if isinstance(rows, slice) else x.index_select(0, self.kernels.tensor(rows))
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(tuple(parts), dim=axis)
+
+    def maxout(self, x: Tensor) -> Tensor:
+        return torch.maximum(*x.chunk(2, dim=1))
+
+    def gru_reset(self, gates: Tensor, previous: Tensor) -> Tensor:
+        return gates.chunk(2, dim=1)[0].sigmoid() * previous
+
+    def gru_update(self, gates: Tensor, previous: Tensor, candidate: Tensor) -> Tensor:
+        return candidate.tanh().lerp(previous, gates.chunk(2, dim=1)[1].sigmoid())
+
+    def lstm_cell(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        i, f, g, o = gates.chunk(4, dim=1)
+        cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+        return o.sigmoid() * cell.tanh(), cell

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nmtkit.config.models import ModelConfig, RecurrentConfig
-from nmtkit.kernels.interface import Array, Ints, Kernels, Lookup, Packed
-from nmtkit.kernels.recurrent.interface import Memory
-from nmtkit.models.recurrent import Recurrent, Source
+from nmtkit.kernels.interface import Array, Ints, Kernels, Lookup, Memory, Packed
+from nmtkit.models.recurrent import Recurrent, StepSource
 from nmtkit.models.transformer import Transformer
 from nmtkit.models.weights import Weights
 
@@ -84,7 +83,7 @@ class RecurrentSteps:
         step = self.model.decoder(
             self.model.embed(tokens, positions),
             [self.ops.take(part, parents) for part in self.states],
-            Source(self.memory, sources, positions),
+            StepSource(self.memory, sources, positions),
         )
         self._put(self.states, table[rows, positions], step.state)
         return step.output

@@ -214,7 +214,7 @@ class Transformer:
 
         def attention_of(pair: int) -> Floats:
             steps, tokens = (slice(*side.offsets[pair : pair + 2]) for side in (inputs, sources))
-            return np.stack([self._gaze(asked[steps], memory[tokens]) for asked, memory in layers])
+            return np.stack([self._attention_weights(q[steps], kv[tokens]) for q, kv in layers])
 
         return self.teacher_force(sources, inputs, observe), attention_of, self.meanings(memories)
 
@@ -226,7 +226,7 @@ class Transformer:
         parts = (block.output(own * 1) for block, own in zip(blocks, values, strict=True))
         return self.kernels.numpy(sum(parts))
 
-    def _gaze(self, queries: Floats, memory: Floats) -> Floats:
+    def _attention_weights(self, queries: Floats, memory: Floats) -> Floats:
         heads = self.config.heads
         queries = queries.reshape(len(queries), heads, -1).transpose(1, 0, 2)
         keys = memory.reshape(len(memory), 2 * heads, -1)[:, :heads]

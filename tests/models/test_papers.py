@@ -10,8 +10,7 @@ import pytest
 import torch
 
 from nmtkit.config.models import RECURRENT_PRESETS, RecurrentConfig
-from nmtkit.kernels.interface import Lookup, Packed
-from nmtkit.kernels.recurrent.interface import GlanceSpec, Memory
+from nmtkit.kernels.interface import Lookup, Memory, Packed, StepAttentionSpec
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.embeddings import cells_of
 from nmtkit.models.recurrent import Recurrent
@@ -200,15 +199,15 @@ def test_gates_and_windows_on_numbers_that_can_be_checked_on_paper():
     def row(*numbers):
         return torch.tensor([numbers])
 
-    assert ops.reset(row(third, 0.0), row(0.9)).item() == pytest.approx(0.3)
-    assert ops.update(row(0.0, third), row(0.9), row(half)).item() == pytest.approx(0.3 + 1 / 3)
-    assert ops.remember(row(0.0, third, half, 9.0), row(3.0)).item() == pytest.approx(1.25)
-    assert ops.reveal(row(9.0, 9.0, 9.0, third), row(half)).item() == pytest.approx(1 / 6)
+    assert ops.gru_reset(row(third, 0.0), row(0.9)).item() == pytest.approx(0.3)
+    assert ops.gru_update(row(0.0, third), row(0.9), row(half)).item() == pytest.approx(0.3 + 1 / 3)
+    output, cell = ops.lstm_cell(row(0.0, third, half, third), row(3.0))
+    assert (output.item(), cell.item()) == pytest.approx((math.tanh(1.25) / 3, 1.25))
 
     # Equal scores: each of the 21 tokens in the window starts with a 21st.
     source, lookup = torch.zeros(40, 1), Lookup(np.arange(40)[None], np.array([0]), np.array([40]))
-    glance = ops.glance(GlanceSpec(None, reach=10, precision=1 / 25))
-    [weights] = glance(row(0.0), Memory(source, source), lookup, row(15.0))[1] * 21
+    attend = ops.attention(StepAttentionSpec(None, reach=10, precision=1 / 25))
+    [weights] = attend(row(0.0), Memory(source, source), lookup, row(15.0))[1] * 21
     assert weights[[4, 5, 10, 15, 25, 26]].tolist() == pytest.approx(
         [0, math.exp(-2), math.exp(-0.5), 1, math.exp(-2), 0]
     )

@@ -9,6 +9,7 @@ from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.cpu.simd import (
     LANES,
     aligned,
+    aligned_zeros,
     exp,
     fma,
     from_half,
@@ -145,8 +146,7 @@ def attend(
     `bias` is [heads, distances], centred on distance zero and flat for a vector at each end.
     """
     out = aligned(len(queries), queries.shape[1], np.float32)
-    scores = aligned(len(bias), 4 * LANES * (counts.max() // LANES + 1), np.float32)
-    scores[:] = 0
+    scores = aligned_zeros(len(bias), 4 * LANES * (counts.max() // LANES + 1))
     previous = table[:0]
     for row in range(len(queries)):
         entries = table[starts[row] : starts[row] + counts[row]]

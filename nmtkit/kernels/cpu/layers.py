@@ -20,8 +20,8 @@ from nmtkit.kernels.interface import (
     LinearSpec,
     Lookup,
     NormSpec,
+    Recurrence,
 )
-from nmtkit.kernels.recurrent.interface import Recurrence
 
 _ACTIVATIONS = {
     None: linear.IDENTITY,
@@ -176,9 +176,9 @@ class Int8Kernels:
     head = Int8Head
 
     def recurrence(self) -> Recurrence:
-        from nmtkit.kernels.recurrent.arrays import Int8Recurrence
+        from nmtkit.kernels.cpu.recurrent import Int8Recurrence  # Late, for a quicker start.
 
-        return Int8Recurrence()
+        return Int8Recurrence(Int8Linear)
 
     def features(self, rows: Features) -> Floats:
         return rows * np.float32(FEATURE_STEP)

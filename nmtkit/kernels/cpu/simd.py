@@ -329,6 +329,18 @@ def aligned(rows: int, columns: int, dtype: Any) -> Any:
 
 
 @inline
+def aligned_zeros(rows: int, columns: int) -> Any:
+    zeros = aligned(rows, columns, np.float32)
+    zeros[:] = 0
+    return zeros
+
+
+@inline
+def accumulate(total: Any, index: Any, vector: Any) -> None:
+    store(total, index, load(total, index) + vector)
+
+
+@inline
 def exp(x: Any) -> Any:
     """To a relative error of 4e-6, with the argument clipped to ±87."""
     power = minimum(maximum(x, -87.0), 87.0) * 1.4426950408889634

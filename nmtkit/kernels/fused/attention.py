@@ -11,7 +11,7 @@ import numpy as np
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.cpu.simd import (
     LANES,
-    aligned,
+    aligned_zeros,
     exp,
     fma,
     load,
@@ -21,13 +21,14 @@ from nmtkit.kernels.cpu.simd import (
     store,
     unzip,
 )
-from nmtkit.kernels.fused.storage import Matrix, read, write
+from nmtkit.kernels.fused.matrices import Matrix, read, write
+from nmtkit.kernels.fused.rows import copy
 from nmtkit.kernels.interface import Floats, Ints
 
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
-class Layout(NamedTuple):
+class AttentionLayout(NamedTuple):
     query_offsets: Ints
     key_offsets: Ints
     heads: int
@@ -38,16 +39,7 @@ class Layout(NamedTuple):
 @inline
 def _scratch(rows: int, columns: int) -> Floats:
     """Zeros in rows of whole vectors, starting on a cache line."""
-    zeros = aligned(rows, columns + -columns % LANES, np.float32)
-    zeros[:] = 0
-    return zeros
-
-
-@inline
-def _widen(x: Matrix, out: Floats) -> None:
-    for row in range(len(x)):
-        for at in range(0, x.shape[1], LANES):
-            store(out, (row, at), read(x, (row, at)))
+    return aligned_zeros(rows, columns + -columns % LANES)
 
 
 @inline
@@ -118,7 +110,7 @@ def _softmax_backward(weights: Floats, gradient: Floats, scale: float) -> None:
 
 
 @kernel
-def attend(queries: Matrix, keys_values: Matrix, layout: Layout, contexts: Matrix) -> None:
+def attend(queries: Matrix, keys_values: Matrix, layout: AttentionLayout, contexts: Matrix) -> None:
     query_offsets, key_offsets, heads, scale, causal = layout
     width = queries.shape[1]
     most_queries, most_keys = np.diff(query_offsets).max(), np.diff(key_offsets).max()
@@ -129,7 +121,7 @@ def attend(queries: Matrix, keys_values: Matrix, layout: Layout, contexts: Matri
         seen = slice(key_offsets[sentence], key_offsets[sentence + 1])
         query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
         _transpose(queries[asking], columns)
-        _widen(keys_values[seen, :width], keys)
+        copy(keys_values[seen, :width], keys, 0)
         weights = scores[:key_count, :query_count]
         for start in range(0, width, width // heads):
             head = slice(start, start + width // heads)
@@ -143,7 +135,7 @@ def attend(queries: Matrix, keys_values: Matrix, layout: Layout, contexts: Matri
 def attend_backward(
     queries: Matrix,
     keys_values: Matrix,
-    layout: Layout,
+    layout: AttentionLayout,
     d_contexts: Matrix,
     d_queries: Matrix,
     d_keys_values: Matrix,
@@ -160,7 +152,7 @@ def attend_backward(
         query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
         _transpose(queries[asking], columns)
         _transpose(d_contexts[asking], d_columns)
-        _widen(keys_values[seen], memory)
+        copy(keys_values[seen], memory, 0)
         weights, gradient = scores[:key_count, :query_count], d_scores[:key_count, :query_count]
         for start in range(0, width, width // heads):
             head = slice(start, start + width // heads)

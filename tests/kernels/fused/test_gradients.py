@@ -7,6 +7,7 @@ import torch
 from nmtkit.config.models import PRESETS, family_of
 from nmtkit.kernels.fused import rows
 from nmtkit.kernels.fused.layers import FusedKernels
+from nmtkit.kernels.fused.tape import Tape
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.kernels.trainable import IGNORED, AutogradKernels, Objective, Parameter
@@ -33,7 +34,7 @@ class Replaying(AutogradKernels):
     """Draws the fused kernels' dropout masks."""
 
     def begin(self, dropout, seed):
-        self.masks = FusedKernels(self._shared)
+        self.masks = Tape(self._shared)
         self.masks.begin(dropout, seed)
 
     def drop(self, x, residual=0):
@@ -42,7 +43,7 @@ class Replaying(AutogradKernels):
 
 def mask(shape, dropout):
     kept = np.zeros(shape, np.float32)
-    rows.join(np.ones_like(kept), np.zeros(shape[1], np.float32), dropout, kept)
+    rows.add_residual(np.ones_like(kept), np.zeros(shape[1], np.float32), dropout, kept)
     return kept
 
 
@@ -111,12 +112,12 @@ def test_loss_and_gradients_equal_the_reference(dtype, tolerance, objective, dro
 
 @pytest.mark.parametrize("rate", [0.0, 0.1, 0.5])
 def test_dropout_drops_its_share_and_keeps_the_mean(rate):
-    kept = mask((1000, 128), rows.Dropout(rate, 1))
+    kept = mask((1000, 128), rows.DropoutMask(rate, 1))
     assert (kept == 0).mean() == pytest.approx(rate, rel=0.03)
     assert kept.mean() == pytest.approx(1, abs=0.01)
 
 
 def test_dropout_is_unrelated_between_neighbours():
-    kept = mask((1000, 128), rows.Dropout(0.5, 1)).ravel()
+    kept = mask((1000, 128), rows.DropoutMask(0.5, 1)).ravel()
     for distance in 1, 2, 16, 128, 4096:
         assert abs(np.corrcoef(kept[distance:], kept[:-distance])[0, 1]) < 0.015

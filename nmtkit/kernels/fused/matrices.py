@@ -1,13 +1,12 @@
-"""Products of a few rows with a matrix that is used at every step.
-
-torch lays a bfloat16 matrix out anew for each product, which takes longer than multiplying the
-rows of one step. Where the processor has the instruction, it is laid out once for a batch.
-"""
+"""Matrices of float32 or bfloat16, shared by torch and numba, and their products."""
 
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
+import torch
+from numba import types
+from numba.extending import intrinsic, overload
+from torch import Tensor
 
 from nmtkit.kernels.compiler import cpu_features, inline, kernel
 from nmtkit.kernels.cpu.simd import (
@@ -18,18 +17,70 @@ from nmtkit.kernels.cpu.simd import (
     convert,
     load,
     load_lanes,
+    reinterpret,
     splat_lanes,
     store,
 )
-from nmtkit.kernels.fused.storage import Matrix, as_tensor
 from nmtkit.kernels.interface import Floats, Ints
 
+Matrix = np.ndarray  # numpy and numba lack bfloat16, and hold it as uint16.
 PANEL = 4 * LANES
 _HAS_DOT = "avx512bf16" in cpu_features()
 
 
-class Factor:
-    """The right-hand side of products: a matrix [inputs, outputs], or its transpose."""
+def as_array(tensor: Tensor) -> Matrix:
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def as_tensor(array: Matrix) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if array.dtype == np.uint16 else tensor
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Matrix:
+    """Unlike numpy's arrays, torch's start on a cache line."""
+    return as_array(torch.empty(shape, dtype=dtype))
+
+
+def multiply(left: Matrix, right: Matrix) -> Matrix:
+    return as_array(torch.mm(as_tensor(left), as_tensor(right)))
+
+
+def read(array: Matrix, index: Any) -> Any:
+    """A vector of float32, from array[index] on."""
+    raise NotImplementedError("For compiled code only.")
+
+
+def write(array: Matrix, index: Any, vector: Any) -> None:
+    """Put a vector of float32 at array[index], rounded to the array's type."""
+    raise NotImplementedError("For compiled code only.")
+
+
+@overload(read, jit_options={"forceinline": True}, strict=False)
+def _read(array: Any, index: Any) -> Any:
+    def widened(array: Matrix, index: Any) -> Any:
+        return reinterpret(convert(load(array, index), np.int32) << 16, np.float32)
+
+    return widened if array.dtype == types.uint16 else lambda array, index: load(array, index)
+
+
+@overload(write, jit_options={"forceinline": True}, strict=False)
+def _write(array: Any, index: Any, vector: Any) -> Any:
+    def rounded(array: Matrix, index: Any, vector: Any) -> None:
+        store(array, index, convert((reinterpret(vector, np.int32) + 0x8000) >> 16, np.uint16))
+
+    def unchanged(array: Matrix, index: Any, vector: Any) -> None:
+        store(array, index, vector)
+
+    return rounded if array.dtype == types.uint16 else unchanged
+
+
+class RightOperand:
+    """A matrix [inputs, outputs], or its transpose, that multiplies a few rows at every step.
+
+    torch lays a bfloat16 matrix out anew for each product, which takes longer than multiplying the
+    rows of one step. Where the processor has the instruction, it is laid out once for a batch.
+    """
 
     def __init__(self, matrix: Matrix, transposed: bool) -> None:
         self.matrix, self.panels = matrix.T if transposed else matrix, None
@@ -43,15 +94,6 @@ class Factor:
             as_tensor(total).add_(as_tensor(x) @ columns)
         else:
             _multiply(x.view(np.int32), self.panels[first // PANEL :], total)
-
-
-@kernel
-def repeat(bias: Floats, count: int) -> Floats:
-    out = aligned(count, len(bias), np.float32)
-    for row in range(count):
-        for at in range(0, len(bias), LANES):
-            store(out, (row, at), load(bias, at))
-    return out
 
 
 @inline
