@@ -1,5 +1,6 @@
 """`nmtkit ratings`."""
 
+import json
 from pathlib import Path
 
 import click
@@ -59,30 +60,30 @@ def export(
     if not (source or reference):
         raise click.UsageError("Raters need something to compare with. Give --source, -r or both.")
 
-    from nmtkit.evaluate.inputs import TestFiles
-    from nmtkit.evaluate.sheet_export import export_sheet
+    from nmtkit.evaluate.inputs import read_texts
+    from nmtkit.evaluate.sheets import export_sheet
     from nmtkit.files import refuse_overwriting
 
-    files = TestFiles(systems, names, [reference] if reference else [], source, docs)
-    refuse_overwriting(files.paths, [output, key])
-    export_sheet(files.read(encoding), config, output, key)
+    refuse_overwriting([*systems, reference, source, docs], [output, key])
+    texts = read_texts(systems, names, [reference] if reference else [], source, docs, encoding)
+    export_sheet(texts, config, output, key)
 
 
 @ratings.command()
 @click.argument("sheets", type=options.PATH, nargs=-1, required=True)
 @key_file
 @click.option("-o", "--output", type=options.PATH, help="Write to this, not stdout.")
-@click.option("--json", "for_programs", is_flag=True, help="Print one JSON object.")
-def read(sheets: tuple[Path, ...], key: Path, output: Path | None, for_programs: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def read(sheets: tuple[Path, ...], key: Path, output: Path | None, as_json: bool) -> None:
     """Sum up filled SHEETS, one from each rater."""
-    from nmtkit.evaluate.sheet_key import Key
-    from nmtkit.evaluate.sheets import read_sheets
-    from nmtkit.evaluate.study import Study
+    from nmtkit.evaluate.ratings import rating_tables, summarize_ratings
+    from nmtkit.evaluate.sheets import SheetKey, read_sheets
     from nmtkit.files import refuse_overwriting
     from nmtkit.text.lines import open_output
 
     refuse_overwriting([*sheets, key], [output])
-    loaded = Key.load(key)
-    study = Study(read_sheets(sheets, loaded), loaded)
+    loaded = SheetKey.load(key)
+    summary = summarize_ratings(read_sheets(sheets, loaded), loaded)
     with open_output(output) as stream:
-        print(study.as_json() if for_programs else study, file=stream)
+        parts = [json.dumps(summary, indent=2)] if as_json else rating_tables(summary)
+        print(*parts, sep="\n\n", file=stream)

@@ -17,7 +17,7 @@ from nmtkit.config.scoring import DEFAULT_METRICS, METRICS, PICTURES, AnalysisCo
 
 
 @dataclass(frozen=True, kw_only=True)
-class AllSettings(AnalysisConfig, ForcedConfig):
+class ScoreCommandConfig(AnalysisConfig, ForcedConfig):
     """The two ways to score share -t and --threads."""
 
 
@@ -77,11 +77,11 @@ system_names = click.option(
     callback=split_metrics,
     help=f"Any of {', '.join(METRICS)}.",
 )
-@click.option("--json", "for_programs", is_flag=True, help="Print one JSON object.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--plot", type=options.PATH, help="Draw --by-length in this PNG, SVG or PDF file.")
 @click.option("--html", type=options.PATH, help="Write a report with charts and all sentences.")
 @options.model
-@options.settings("config", AllSettings)
+@options.settings("config", ScoreCommandConfig)
 @options.encoding
 def score(
     systems: tuple[Path, ...],
@@ -94,11 +94,11 @@ def score(
     images: Path | None,
     contrastive: Path | None,
     metrics: list[str],
-    for_programs: bool,
+    as_json: bool,
     plot: Path | None,
     html: Path | None,
     model: str,
-    config: AllSettings,
+    config: ScoreCommandConfig,
     encoding: str,
 ) -> None:
     """Score translations with BLEU, chrF and TER, or with a model.
@@ -123,29 +123,34 @@ def score(
         unused = {"systems", "references", "hypotheses", "source", "docs", "images", "nbest"}
         _refuse(unused, "does not go with --contrastive")
         options.collect_garbage_seldom()
-        from nmtkit.evaluate.contrastive_report import report_contrasts
+        from nmtkit.evaluate.contrastive import report_contrasts
 
-        report_contrasts(model, contrastive, output, config, encoding, for_programs)
+        report_contrasts(model, contrastive, output, config, encoding, as_json)
     elif references:
         _check_flags_for_references(plot)
-        from nmtkit.evaluate.inputs import TestFiles
-        from nmtkit.evaluate.report import Outputs, report_scores
+        from nmtkit.evaluate import report
+        from nmtkit.evaluate.analysis import Analysis
+        from nmtkit.evaluate.inputs import read_texts, warn_of_blank_references
+        from nmtkit.text.lines import open_output
 
-        files = TestFiles(translations, names, references, source, docs)
-        texts = files.read(encoding)
-        files.notice_blank_references(texts)
+        texts = read_texts(translations, names, references, source, docs, encoding)
+        warn_of_blank_references(texts, references)
         config = replace(config, by_length=True) if plot else config
-        outputs, listed = Outputs(output, plot, html), bool(systems)
-        report_scores(
-            texts, metrics, config, outputs, for_programs=for_programs, lists_systems=listed
-        )
+        ranks_sentences = bool(config.distribution or config.worst or html)
+        analysis = Analysis(texts, metrics, config, ranks_sentences)
+        report.write_files(analysis, plot, html)  # First: `head` may close stdout early.
+        with open_output(output) as stream:
+            if as_json:
+                print(report.as_json(analysis, lists_systems=bool(systems)), file=stream)
+            else:
+                report.print_text(analysis, stream)
     elif source:
         _check_flags_for_a_model(config, len(translations))
         options.collect_garbage_seldom()
-        from nmtkit.evaluate.model_report import report_model_scores
+        from nmtkit.evaluate.model_scores import report_model_scores
 
         report_model_scores(
-            model, source, translations[0], docs, images, output, config, encoding, for_programs
+            model, source, translations[0], docs, images, output, config, encoding, as_json
         )
     else:
         raise click.UsageError("Give -r with a reference, or -m and --source to score by a model.")
@@ -162,7 +167,7 @@ def _check_flags_for_a_model(config: ForcedConfig, systems: int) -> None:
     comparing = {"names", "metrics", "plot", "html"}
     _refuse(comparing | _only_in(AnalysisConfig, ForcedConfig), "needs a reference, from -r")
     if config.nbest:
-        _refuse({"for_programs", "docs"}, "does not go with --nbest")
+        _refuse({"as_json", "docs"}, "does not go with --nbest")
     else:
         _refuse({"feature", "rerank", "lenpen", "best"}, "needs --nbest")
     if systems > 1:

@@ -4,16 +4,22 @@ The files are those of Bawden et al. 2018. Only the last sentence of each passag
 """
 
 import json
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nmtkit.config.scoring import ForcedConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.evaluate.scorer import Scorer, TextPair
-from nmtkit.text.lines import input_name, read_blocks
+from nmtkit.models.loading import load_model
+from nmtkit.terminal import sanitize
+from nmtkit.text.lines import input_name, open_output, read_blocks
 
 MAX_FILE_BYTES = 100_000_000
 _LAYOUT = 'Each needs lists of sentences, equally long, in "src", "correct" and "incorrect".'
+
+logger = logging.getLogger(__name__)
 
 
 class Contrast(NamedTuple):
@@ -22,13 +28,37 @@ class Contrast(NamedTuple):
     groups: tuple[str, ...]  # Its type, and whether it is only "semi-correct".
 
 
-class Accuracy(NamedTuple):
-    right: int
-    total: int
+def report_contrasts(
+    model: str, path: Path, output: Path | None, config: ForcedConfig, encoding: str, as_json: bool
+) -> None:
+    contrasts = read_contrasts(path, encoding)
+    checkpoint = load_model(model, config.source_lang, config.target_lang)
+    if checkpoint.image_network:
+        raise NmtkitError(f"{model} reads pictures, and a contrastive set has none.")
+    scorer = Scorer(checkpoint, config)
+    if not scorer.context:
+        logger.info("This model reads no context, so it sees only the last sentence of each.")
+    scores = list(scorer.score(pair for each in contrasts for pair in (each.right, each.wrong)))
+    wins: list[bool] = []
+    groups: dict[str, list[bool]] = {}
+    for contrast, right, wrong in zip(contrasts, scores[::2], scores[1::2], strict=True):
+        wins.append(right.log_prob > wrong.log_prob)  # A tie is not right.
+        for group in contrast.groups:
+            groups.setdefault(group, []).append(wins[-1])
+    overall, by_group = _accuracy(wins), {name: _accuracy(groups[name]) for name in sorted(groups)}
+    with open_output(output) as stream:
+        if as_json:
+            print(json.dumps(overall | {"groups": by_group}, indent=2), file=stream)
+            return
+        rows = [("Accuracy", overall), *((f"  {sanitize(g)}", a) for g, a in by_group.items())]
+        width = max(len(label) for label, _ in rows)
+        for label, own in rows:
+            figures = "{accuracy:5.1f}%  {right} of {total}".format_map(own)
+            print(f"{label:{width}} {figures}", file=stream)
 
-    @property
-    def percent(self) -> float:
-        return 100 * self.right / self.total
+
+def _accuracy(wins: list[bool]) -> dict[str, Any]:
+    return {"accuracy": 100 * sum(wins) / len(wins), "right": sum(wins), "total": len(wins)}
 
 
 def read_contrasts(path: Path, encoding: str) -> list[Contrast]:
@@ -66,18 +96,3 @@ def _passage(sources: list[str], targets: list[str]) -> TextPair:
         raise TypeError
     *context, (source, target) = zip(sources, targets, strict=True)
     return TextPair(source, target, context)
-
-
-def accuracies(
-    contrasts: Sequence[Contrast], scorer: Scorer
-) -> tuple[Accuracy, dict[str, Accuracy]]:
-    """Of all, and of each group. A tie is not right."""
-    scores = list(scorer.score(pair for each in contrasts for pair in each[:2]))
-    pairs = zip(scores[::2], scores[1::2], strict=True)
-    wins = [right.log_prob > wrong.log_prob for right, wrong in pairs]
-    groups: dict[str, list[bool]] = {}
-    for contrast, won in zip(contrasts, wins, strict=True):
-        for group in contrast.groups:
-            groups.setdefault(group, []).append(won)
-    by_group = {group: Accuracy(sum(own), len(own)) for group, own in sorted(groups.items())}
-    return Accuracy(sum(wins), len(wins)), by_group

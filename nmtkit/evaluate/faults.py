@@ -1,7 +1,9 @@
-"""Kinds of failure that a score does not name. What a reference also does is no fault."""
+"""What is wrong with one translation: kinds of failure, and words unlike the reference's."""
 
 import re
 from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
 
 from nmtkit.checks.checker import (
     NUMBERS_CHANGED,
@@ -14,6 +16,7 @@ from nmtkit.checks.checker import (
 )
 from nmtkit.evaluate.metrics import sample_of
 from nmtkit.text.language_id import language_in
+from nmtkit.text.languages import HAN, KANA, WORD
 
 # As JSON and as people have them.
 FAULTS = {
@@ -26,11 +29,18 @@ FAULTS = {
     "unit_changed": "unit changed",
 }
 
-_WORD = re.compile(r"[^\W\d_]+")
+# From a first character to the one after the last.
+Stretch = tuple[int, int]
+
+# Letters keep their accents and vowel signs, which are not \w. Every character is in some token.
+_PUNCTUATION = r"!-/:-@\[-`{-~¡«»¿\u060c\u061f\u0964\u2010-\u2027\u3001-\u303f\uff01-\uff20"
+_TOKEN = re.compile(rf"[^\s{_PUNCTUATION}{KANA}{HAN}]+\s*|.\s*", re.DOTALL)
+# difflib's worst case grows faster than the square of the length.
+_MOST_MATCHED_TOKENS = 1000
 
 
 class FaultFinder:
-    """A language that is not given is told from the text."""
+    """What a reference also does is no fault. A language not given is told from the text."""
 
     def __init__(
         self, sources: Sequence[str] | None, references: Sequence[str], target: str | None
@@ -69,4 +79,30 @@ def _is_copied(translation: str, references: Sequence[str], source: str) -> bool
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return WORD.findall(text.casefold())
+
+
+def differences(reference: str, translation: str) -> tuple[list[Stretch], list[Stretch]]:
+    """The stretches of each text that the other does not have at that place."""
+    tokens = _TOKEN.findall(reference), _TOKEN.findall(translation)
+    first, second = ([token.rstrip() for token in side] for side in tokens)
+    if max(len(first), len(second)) > _MOST_MATCHED_TOKENS:
+        changed = _absent(first, set(second)), _absent(second, set(first))
+    else:
+        steps = SequenceMatcher(None, first, second).get_opcodes()
+        edits = [step for step in steps if step[0] != "equal"]
+        changed = [edit[1:3] for edit in edits], [edit[3:5] for edit in edits]
+    return _in_characters(changed[0], tokens[0]), _in_characters(changed[1], tokens[1])
+
+
+def _absent(words: list[str], others: set[str]) -> list[Stretch]:
+    return [(place, place + 1) for place, word in enumerate(words) if word not in others]
+
+
+def _in_characters(stretches: list[Stretch], tokens: list[str]) -> list[Stretch]:
+    starts = [0, *accumulate(map(len, tokens))]
+    return [
+        (starts[first], starts[end - 1] + len(tokens[end - 1].rstrip()))
+        for first, end in stretches
+        if end > first
+    ]

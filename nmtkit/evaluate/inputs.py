@@ -7,59 +7,84 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.evaluate.evaluation import Texts
 from nmtkit.evaluate.metrics import composed
 from nmtkit.text.lines import input_name, is_standard_stream, read_parallel
 
+logger = logging.getLogger(__name__)
 
-class TestFiles(NamedTuple):
-    systems: Sequence[Path | None]
-    names: Sequence[str]  # Of the systems, or none.
-    references: Sequence[Path]
-    source: Path | None
-    documents: Path | None
+
+class Texts(NamedTuple):
+    """Line N of each list belongs with line N of the others. Lines are numbered from 0."""
+
+    systems: dict[str, list[str]]
+    references: list[list[str]]
+    sources: list[str] | None = None
+    documents: list[str] | None = None  # The name of each line's document.
 
     @property
-    def paths(self) -> list[Path | None]:
-        return [*self.systems, *self.references, *filter(None, [self.source, self.documents])]
+    def lines(self) -> int:
+        return len(next(iter(self.systems.values())))
 
-    def read(self, encoding: str) -> Texts:
-        names = self._names()
-        if not (rows := list(read_parallel(self.paths, encoding))):
-            raise NmtkitError("There is nothing to score: the files are empty.")
-        columns = map(composed, zip(*rows, strict=True))
-        return Texts(
-            {name: next(columns) for name in names},
-            [next(columns) for _ in self.references],
-            next(columns) if self.source else None,
-            next(columns) if self.documents else None,
+    @property
+    def blank_references(self) -> list[list[int]]:
+        """For each reference, its lines with no text."""
+        return [[n for n, line in enumerate(own) if not line.strip()] for own in self.references]
+
+    def references_of(self, line: int) -> list[str]:
+        return [reference[line] for reference in self.references]
+
+    def source_of(self, line: int) -> str | None:
+        return self.sources[line] if self.sources else None
+
+    def by_document(self) -> dict[str, list[int]]:
+        if not self.documents:
+            return {}
+        from nmtkit.text.documents import document_name  # Late, as it imports SentencePiece.
+
+        documents: dict[str, list[int]] = {}
+        for line, name in enumerate(map(document_name, self.documents)):
+            documents.setdefault(name, []).append(line)
+        return documents
+
+
+def read_texts(
+    systems: Sequence[Path | None],
+    names: Sequence[str],
+    references: Sequence[Path],
+    source: Path | None,
+    documents: Path | None,
+    encoding: str,
+) -> Texts:
+    """Without `names`, the systems are called after their files."""
+    if names and not len(systems) == len(names) == len(set(names)):
+        raise NmtkitError(
+            f"Give --name once for each of the {len(systems)} systems, in their order, "
+            "and no name twice."
         )
+    paths = [*systems, *references, *filter(None, [source, documents])]
+    if not (rows := list(read_parallel(paths, encoding))):
+        raise NmtkitError("There is nothing to score: the files are empty.")
+    columns, named = map(composed, zip(*rows, strict=True)), dict[str, list[str]]()
+    for place, name in enumerate(names or short_names(systems), 1):
+        named[f"{name} ({place})" if name in named else name] = next(columns)
+    return Texts(
+        named,
+        [next(columns) for _ in references],
+        next(columns) if source else None,
+        next(columns) if documents else None,
+    )
 
-    def notice_blank_references(self, texts: Texts) -> None:
-        for path, blank in zip(self.references, texts.blank_references, strict=True):
-            if blank:
-                translated = sum(
-                    any(own[n].strip() for own in texts.systems.values()) for n in blank
-                )
-                logging.getLogger(__name__).warning(
-                    f"{input_name(path)} is blank in {len(blank):,} of "
-                    f"{counted(texts.lines, 'line')}, first in line {blank[0] + 1:,}."
-                    + f" In {translated:,} of those a translation has text, which matches nothing "
-                    "there. Check that the files are aligned." * bool(translated)
-                )
 
-    def _names(self) -> list[str]:
-        if self.names and not len(self.systems) == len(self.names) == len(set(self.names)):
-            raise NmtkitError(
-                f"Give --name once for each of the {len(self.systems)} systems, in their order, "
-                "and no name twice."
+def warn_of_blank_references(texts: Texts, references: Sequence[Path]) -> None:
+    for path, blank in zip(references, texts.blank_references, strict=True):
+        if blank:
+            translated = sum(any(own[n].strip() for own in texts.systems.values()) for n in blank)
+            logger.warning(
+                f"{input_name(path)} is blank in {len(blank):,} of "
+                f"{counted(texts.lines, 'line')}, first in line {blank[0] + 1:,}."
+                + f" In {translated:,} of those a translation has text, which matches nothing "
+                "there. Check that the files are aligned." * bool(translated)
             )
-        if self.names:
-            return list(self.names)
-        names: list[str] = []
-        for place, name in enumerate(short_names(self.systems), 1):
-            names.append(f"{name} ({place})" if name in names else name)
-        return names
 
 
 def short_names(paths: Sequence[Path | None]) -> list[str]:

@@ -17,21 +17,18 @@ from sacrebleu.metrics.base import Metric
 
 from nmtkit.config.scoring import ScoreConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.text.languages import language_of
+from nmtkit.text.languages import HAN, KANA, UNSPACED_SCRIPTS, language_of
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
-# No tokenizer of sacreBLEU's finds the words of these without a download.
-_SCRIPTS = {"th": "Thai", "lo": "Lao", "km": "Khmer", "my": "Myanmar", "bo": "Tibetan"}
 LANGUAGE_TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
-LANGUAGE_TOKENIZERS |= dict.fromkeys(_SCRIPTS, "char")
-UNSPACED_LANGUAGES = {"zh": "Chinese", "ja": "Japanese"} | _SCRIPTS | {"my": "Burmese"}
+# No tokenizer of sacreBLEU's finds the words of these without a download.
+LANGUAGE_TOKENIZERS |= dict.fromkeys(UNSPACED_SCRIPTS, "char")
+_LANGUAGE_NAMES = {"zh": "Chinese", "ja": "Japanese"} | UNSPACED_SCRIPTS | {"my": "Burmese"}
 
-KANA = "\u3040-\u30ff"
-UNSPACED_LETTERS = f"{KANA}\u3400-\u9fff"
 # Longer than nearly any word, so such a run is text that nobody has put spaces into.
-_UNSPACED_RUNS = {"zh": f"[{UNSPACED_LETTERS}]{{5,}}"}
-_UNSPACED_RUNS |= {code: rf"\p{{{script}}}{{12,}}" for code, script in _SCRIPTS.items()}
+_UNSPACED_RUNS = {"zh": f"[{KANA}{HAN}]{{5,}}"}
+_UNSPACED_RUNS |= {code: rf"\p{{{script}}}{{12,}}" for code, script in UNSPACED_SCRIPTS.items()}
 SAMPLED_LINES = 100
 
 # One line: each system's hypothesis, then the references.
@@ -70,8 +67,8 @@ def select(
 ) -> list[MetricSpec]:
     language = config.target_lang and language_of(config.target_lang)
     if not (language or config.tokenize) and (language := unspaced_language(references)):
-        name = UNSPACED_LANGUAGES[language]
-        notices.info(f"The references look {name}, so they are scored as with -t {language}.")
+        name = _LANGUAGE_NAMES[language]
+        logger.info(f"The references look {name}, so they are scored as with -t {language}.")
     return [
         _bleu(config.tokenize, language)
         if name == "bleu"
@@ -106,13 +103,12 @@ def _bleu(tokenizer: str | None, language: str | None) -> MetricSpec:
         missing = f"{spec.tokenizer} needs `pip install 'sacrebleu[{spec.tokenizer[:2]}]'`"
         if tokenizer:
             raise NmtkitError(f"--tokenize {missing}. Or use --tokenize char.") from error
-        notices.info(f"BLEU counts characters (tok:char), because {missing}.")
+        logger.info(f"BLEU counts characters (tok:char), because {missing}.")
         return MetricSpec("bleu", "char")
     return spec
 
 
 class Score(NamedTuple):
-    metric: str  # As --metrics spells it.
     label: str
     value: float
     signature: str
@@ -145,6 +141,7 @@ def count(
     chunks = [segments[start : start + CHUNK_SEGMENTS] for start in starts]
     count_chunk = partial(_count_chunk, specs, systems)
     if (processes := min(cores, systems * len(segments) // SEGMENTS_PER_PROCESS)) > 1:
+        # Forked, since `map_blocks` spawns, and each worker would import sacreBLEU again.
         from multiprocessing import Pool
 
         with Pool(processes, _leave_signals_to_parent) as pool:
@@ -162,7 +159,7 @@ def summarize(spec: MetricSpec, statistics: Statistics, references: int) -> Scor
     metric.num_refs = references  # For the signature; counting set it only in the workers.
     result = metric._compute_score_from_stats(add_up(statistics))
     signature = metric.get_signature().format()
-    return Score(spec.name, result.name, result.score, signature, result._verbose)
+    return Score(result.name, result.score, signature, result._verbose)
 
 
 def add_up(statistics: Iterable[list[float]]) -> list[float]:

@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
+from nmtkit.config.scoring import ForcedConfig
 from nmtkit.errors import NmtkitError, counted
+from nmtkit.evaluate.scorer import PairScore
 from nmtkit.text.lines import input_name, read_lines
 
 # An empty translation may have one space between its separators, or two.
@@ -14,7 +17,7 @@ _SEPARATOR = re.compile(r"(?<= )\|\|\|(?= |$)")
 _EXAMPLE = "0 ||| a translation ||| features ||| -1.5"
 
 
-class Entry(NamedTuple):
+class NbestEntry(NamedTuple):
     sentence: int  # The source's line, from 0.
     source: str
     fields: list[str]  # With their spaces, so that what is not changed is written as it was read.
@@ -24,24 +27,8 @@ class Entry(NamedTuple):
     def translation(self) -> str:
         return self.fields[1].strip().replace("&#124;", "|")
 
-    def has_feature(self, name: str) -> bool:
-        return f"{name}=" in self.fields[2].split()
 
-    def with_feature(self, name: str, value: float) -> Self:
-        return self._with_field(2, f"{self.fields[2].rstrip()} {name}= {value:.4f} ")
-
-    def with_total(self, total: float) -> Self:
-        after = " " if len(self.fields) > 4 else ""
-        return self._replace(total=total)._with_field(3, f" {total:.4f}{after}")
-
-    def _with_field(self, place: int, text: str) -> Self:
-        return self._replace(fields=[*self.fields[:place], text, *self.fields[place + 1 :]])
-
-    def __str__(self) -> str:
-        return "|||".join(self.fields)
-
-
-def read_nbest(path: Path | None, source: Path, encoding: str) -> Iterator[Entry]:
+def read_nbest(path: Path | None, source: Path, encoding: str) -> Iterator[NbestEntry]:
     """Each entry with its source. Every source line must have entries, in order."""
     name, sources = input_name(path), read_lines(source, encoding)
     current, text = -1, None
@@ -61,7 +48,7 @@ def read_nbest(path: Path | None, source: Path, encoding: str) -> Iterator[Entry
                 f"{name}, line {number}: there is no sentence {sentence:,}, counting from 0, in "
                 f"the {counted(current, 'line')} of {input_name(source)}. Give its own source."
             )
-        yield Entry(sentence, text, fields, total)
+        yield NbestEntry(sentence, text, fields, total)
     if left := sum(1 for _ in sources):
         raise NmtkitError(
             f"{name} has entries for {counted(current + 1, 'sentence')}, and {input_name(source)} "
@@ -81,3 +68,30 @@ def _parse(line: str, place: str) -> tuple[int, list[str], float]:
             "For plain translations, leave out --nbest."
         ) from None
     return sentence, fields, total
+
+
+def rerank(
+    entries: Iterable[NbestEntry], scores: Iterable[PairScore], config: ForcedConfig
+) -> Iterator[str]:
+    """The list's lines with the scores as a feature, or only each best translation."""
+    rescored = (_with_score(*each, config) for each in zip(entries, scores, strict=True))
+    for _, group in groupby(rescored, lambda entry: entry.sentence):
+        ranked = list(group)
+        if config.weight or config.best:
+            ranked.sort(key=lambda entry: -entry.total)
+        lines = [ranked[0].translation] if config.best else ("|||".join(e.fields) for e in ranked)
+        yield from (line + "\n" for line in lines)
+
+
+def _with_score(entry: NbestEntry, score: PairScore, config: ForcedConfig) -> NbestEntry:
+    fields, total = list(entry.fields), entry.total
+    if f"{config.feature}=" in fields[2].split() and not config.best:
+        raise NmtkitError(
+            f"The list already has a feature {config.feature}. Name the new one with --feature."
+        )
+    fields[2] = f"{fields[2].rstrip()} {config.feature}= {score.log_prob:.4f} "
+    if config.weight:
+        kept = (1 - config.weight) * total if config.weight < 1 else 0.0
+        total = kept + config.weight * (score.log_prob / max(score.tokens, 1) ** config.lenpen)
+        fields[3] = f" {total:.4f}" + (" " if len(fields) > 4 else "")
+    return entry._replace(fields=fields, total=total)

@@ -1,4 +1,4 @@
-"""All findings as one HTML page that needs no other file."""
+"""An analysis as one HTML page that needs no other file."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -6,43 +6,42 @@ from pathlib import Path
 from typing import Any
 
 from nmtkit.evaluate import tables
+from nmtkit.evaluate.analysis import RANKING_METRIC, Analysis
 from nmtkit.evaluate.charts import distribution_chart, length_chart
-from nmtkit.evaluate.differences import differences
-from nmtkit.evaluate.faults import FAULTS
-from nmtkit.evaluate.findings import RANKING_METRIC, Findings
+from nmtkit.evaluate.faults import FAULTS, differences
 from nmtkit.pages.figures import as_inline_svg
 from nmtkit.pages.rendering import render
 from nmtkit.terminal import sanitize
 from nmtkit.text.lines import open_output
 
 
-def write_page(findings: Findings, path: Path) -> None:
+def write_page(analysis: Analysis, path: Path) -> None:
     pieces = render(
         "evaluate/page.html",
         sanitize=sanitize,
-        systems=list(map(sanitize, findings.systems)),
-        comparison=tables.comparison(findings),
-        ranking=tables.ranking(findings) if len(findings.systems) > 1 else None,
-        distributions=list(tables.distributions(findings)),
-        lengths=list(tables.by_length(findings)),
-        documents=list(tables.by_document(findings)) if findings.documents else [],
-        distribution_chart=as_inline_svg(distribution_chart(findings)),
-        length_chart=as_inline_svg(length_chart(findings)),
-        metric=findings.labels[RANKING_METRIC],
-        line_count=findings.texts.lines,
+        systems=list(map(sanitize, analysis.systems)),
+        comparison=tables.comparison(analysis),
+        ranking=tables.ranking(analysis) if len(analysis.systems) > 1 else None,
+        distributions=list(tables.distributions(analysis)),
+        lengths=list(tables.by_length(analysis)),
+        documents=list(tables.by_document(analysis)),
+        distribution_chart=as_inline_svg(distribution_chart(analysis)),
+        length_chart=as_inline_svg(length_chart(analysis)),
+        metric=analysis.labels[RANKING_METRIC],
+        line_count=analysis.texts.lines,
         faults=FAULTS,
-        lines=_lines(findings),
+        lines=_lines(analysis),
     )
     with open_output(path) as stream:
         stream.writelines(pieces)
 
 
-def _lines(findings: Findings) -> Iterator[list[Any]]:
+def _lines(analysis: Analysis) -> Iterator[list[Any]]:
     """As arrays, whose places page.js names: keys would be a large part of the file."""
-    texts = findings.texts
-    documents = {line: name for name, lines in findings.documents.items() for line in lines}
-    very_bad = list(map(findings.very_bad, findings.systems))
-    for line, sentences in enumerate(zip(*findings.sentences.values(), strict=True)):
+    texts = analysis.texts
+    documents = {line: name for name, lines in analysis.documents.items() for line in lines}
+    very_bad = list(map(analysis.very_bad, analysis.systems))
+    for line, sentences in enumerate(zip(*analysis.sentences.values(), strict=True)):
         references = list(map(sanitize, texts.references_of(line)))
         translations = [sanitize(own[line]) for own in texts.systems.values()]
         if not any(chain(references, translations)):

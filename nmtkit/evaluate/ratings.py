@@ -4,11 +4,15 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from operator import itemgetter
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nmtkit.evaluate.sheets import SheetKey
 from nmtkit.evaluate.significance import FEWEST_LINES, Estimate, estimates
+from nmtkit.evaluate.tables import ABSENT, ResultTable, figure, p_value, paired_test_note
 
 # One rater's ratings, by the id of what was rated.
 Ratings = Mapping[str, float]
@@ -26,51 +30,51 @@ class Rating(NamedTuple):
     z: float  # In standard deviations from this rater's mean.
 
 
-class SystemResult(NamedTuple):
-    name: str
-    lines: int
-    ratings: int
-    mean: float | None
-    ci: float | None
-    p: float | None
-    z: float | None
-    median: float | None
-    distribution: dict[str, int]
+def summarize_ratings(raters: Mapping[str, Ratings], key: SheetKey) -> dict[str, Any]:
+    """The result as `--json` gives it."""
+    # Sorted, so that no figure depends on the order in which rows were saved.
+    ratings = sorted(_unblinded(raters, key), key=lambda each: (each.line, each))
+    alpha, items = _krippendorff_alpha(raters.values())
+    return {
+        "scale": [key.lowest, key.highest],
+        "systems": list(_system_results(ratings, key)),
+        "raters": [
+            {"name": name, "rated": len(own), "unrated": len(key.items) - len(own)}
+            | {"mean": fmean(own.values())}
+            for name, own in raters.items()
+        ],
+        "agreement": {"alpha": alpha, "items": items, "pairs": list(_pair_agreements(raters))},
+        "ratings": [each._asdict() for each in ratings],
+    }
 
 
-class PairAgreement(NamedTuple):
-    raters: tuple[str, str]
-    items: int
-    pearson: float | None
-    mean_difference: float  # Absolute.
+def _unblinded(raters: Mapping[str, Ratings], key: SheetKey) -> Iterator[Rating]:
+    for rater, ratings in raters.items():
+        # With z-scores, a strict rater and a lenient one count alike.
+        mean, deviation = fmean(ratings.values()), statistics.pstdev(ratings.values())
+        for code, rating in ratings.items():
+            (line, systems), z = key.items[code], (rating - mean) / (deviation or 1)
+            yield from (Rating(rater, code, line, name, rating, z) for name in systems)
 
 
-def standardized(ratings: Ratings) -> dict[str, float]:
-    """So that a strict rater and a lenient one count alike."""
-    mean, deviation = statistics.fmean(ratings.values()), statistics.pstdev(ratings.values())
-    return {code: (rating - mean) / (deviation or 1) for code, rating in ratings.items()}
-
-
-def system_results(
-    ratings: Sequence[Rating], systems: Sequence[str], scale: tuple[int, int]
-) -> Iterator[SystemResult]:
+def _system_results(ratings: Sequence[Rating], key: SheetKey) -> Iterator[dict[str, Any]]:
     """A line counts once, however many people rated it."""
-    own = {system: [each for each in ratings if each.system == system] for system in systems}
-    means = [_line_means((each.line, each.rating) for each in own[name]) for name in systems]
-    for name, by_line, estimate in zip(systems, means, _estimates(means), strict=True):
+    own = {system: [each for each in ratings if each.system == system] for system in key.systems}
+    means = [_line_means((each.line, each.rating) for each in own[name]) for name in key.systems]
+    for name, by_line, estimate in zip(key.systems, means, _estimates(means), strict=True):
         values = [each.rating for each in own[name]]
         z = _line_means((each.line, each.z) for each in own[name])
-        yield SystemResult(
-            name,
-            len(by_line),
-            len(values),
-            statistics.fmean(by_line.values()) if values else None,
-            estimate.ci if estimate else None,
-            estimate.p if estimate else None,
-            statistics.fmean(z.values()) if values else None,
-            statistics.median(values) if values else None,
-            _histogram(values, *scale),
-        )
+        yield {
+            "name": name,
+            "lines": len(by_line),
+            "ratings": len(values),
+            "mean": fmean(by_line.values()) if values else None,
+            "ci": estimate.ci if estimate else None,
+            "p": estimate.p if estimate else None,
+            "z": fmean(z.values()) if values else None,
+            "median": statistics.median(values) if values else None,
+            "distribution": _histogram(values, key.lowest, key.highest),
+        }
 
 
 def _grouped(pairs: Iterable[tuple[object, float]]) -> dict[object, list[float]]:
@@ -81,7 +85,7 @@ def _grouped(pairs: Iterable[tuple[object, float]]) -> dict[object, list[float]]
 
 
 def _line_means(pairs: Iterable[tuple[int, float]]) -> dict[object, float]:
-    return {line: statistics.fmean(values) for line, values in _grouped(pairs).items()}
+    return {line: fmean(values) for line, values in _grouped(pairs).items()}
 
 
 def _estimates(means: Sequence[dict[object, float]]) -> Sequence[Estimate | None]:
@@ -103,7 +107,7 @@ def _histogram(values: Sequence[float], lowest: int, highest: int) -> dict[str, 
     return dict(zip(labels, np.histogram(values, edges)[0].tolist(), strict=True))
 
 
-def krippendorff_alpha(raters: Iterable[Ratings]) -> tuple[float | None, int]:
+def _krippendorff_alpha(raters: Iterable[Ratings]) -> tuple[float | None, int]:
     """For interval data, and the number of items that it rests on: those rated more than once."""
     items = _grouped(pair for ratings in raters for pair in ratings.items())
     shared = [values for values in items.values() if len(values) > 1]
@@ -114,10 +118,57 @@ def krippendorff_alpha(raters: Iterable[Ratings]) -> tuple[float | None, int]:
     return 1 - within / statistics.variance(pooled), len(shared)
 
 
-def pair_agreements(raters: Mapping[str, Ratings]) -> Iterator[PairAgreement]:
+def _pair_agreements(raters: Mapping[str, Ratings]) -> Iterator[dict[str, Any]]:
     for (one, first), (other, second) in combinations(raters.items(), 2):
         if shared := [(first[code], second[code]) for code in first if code in second]:
             x, y = zip(*shared, strict=True)
-            pearson = statistics.correlation(x, y) if min(len({*x}), len({*y})) > 1 else None
-            gap = statistics.fmean(abs(a - b) for a, b in shared)
-            yield PairAgreement((one, other), len(shared), pearson, gap)
+            both_vary = min(len({*x}), len({*y})) > 1
+            yield {
+                "raters": (one, other),
+                "items": len(shared),
+                "pearson": statistics.correlation(x, y) if both_vary else None,
+                "mean_difference": fmean(abs(a - b) for a, b in shared),
+            }
+
+
+def rating_tables(summary: dict[str, Any]) -> Iterator[ResultTable]:
+    systems, agreement = summary["systems"], summary["agreement"]
+    rows = [
+        [
+            *(each["name"], f"{each['lines']:,}", f"{each['ratings']:,}", figure(each["mean"])),
+            ABSENT if each["ci"] is None else f"±{each['ci']:.2f}",
+            *(p_value(each["p"]), figure(each["z"], 3), figure(each["median"], 1)),
+        ]
+        for each in systems
+    ]
+    header = ["system", "lines", "ratings", "mean", "95% CI", "p", "z", "median"]
+    notes = ["z: the mean after each rater's ratings are scaled to mean 0 and deviation 1."]
+    if any(each["p"] for each in systems):
+        notes.insert(0, paired_test_note("ar", systems[0]["name"]))
+    yield ResultTable("Ratings from {} to {}".format(*summary["scale"]), header, rows, notes)
+
+    rows = [
+        [own["name"], *(f"{n / max(own['ratings'], 1):.1%}" for n in own["distribution"].values())]
+        for own in systems
+    ]
+    yield ResultTable("Share of ratings", ["system", *systems[0]["distribution"]], rows)
+
+    rows = [
+        [each["name"], f"{each['rated']:,}", f"{each['unrated']:,}", figure(each["mean"])]
+        for each in summary["raters"]
+    ]
+    notes = [] if agreement["pairs"] else ["Agreement needs rows that two people have rated."]
+    yield ResultTable("Raters", ["sheet", "rated", "unrated", "mean"], rows, notes)
+
+    if agreement["pairs"]:
+        columns = itemgetter("raters", "items", "pearson", "mean_difference")
+        rows = [
+            [" and ".join(raters), f"{items:,}", figure(pearson, 3), figure(gap)]
+            for raters, items, pearson, gap in map(columns, agreement["pairs"])
+        ]
+        alpha = (
+            f"Krippendorff's alpha (interval) on {agreement['items']:,} rows: "
+            f"{figure(agreement['alpha'], 3)}. Full agreement gives 1, and chance 0."
+        )
+        header = ["raters", "rows", "Pearson's r", "mean difference"]
+        yield ResultTable("Agreement", header, rows, [alpha])

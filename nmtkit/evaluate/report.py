@@ -1,98 +1,115 @@
-"""`nmtkit score -r`: from files to what was asked for.
+"""`nmtkit score -r`: an analysis as text, as JSON, in a chart or on a page.
 
 Each display is imported when it is wanted, so that a plain score starts at once.
 """
 
+import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, TextIO
 
-from nmtkit.config.scoring import AnalysisConfig
-from nmtkit.evaluate.evaluation import Texts
-from nmtkit.evaluate.findings import Findings
-from nmtkit.evaluate.metrics import Score
-from nmtkit.text.lines import open_output
+from nmtkit.evaluate.analysis import Analysis, ScoredSentence
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
-class Outputs(NamedTuple):
-    text: Path | None
-    plot: Path | None
-    page: Path | None
-
-
-def report_scores(
-    texts: Texts,
-    metrics: Sequence[str],
-    config: AnalysisConfig,
-    outputs: Outputs,
-    *,
-    for_programs: bool,
-    lists_systems: bool,
-) -> None:
-    ranks = bool(config.distribution or config.worst or outputs.page)
-    findings = Findings(texts, metrics, config, ranks_sentences=ranks)
-    # Files first: a reader such as `head` may close stdout early.
-    if outputs.plot:
+def write_files(analysis: Analysis, plot: Path | None, page: Path | None) -> None:
+    if plot:
         from nmtkit.evaluate.charts import length_chart
         from nmtkit.pages.figures import save_picture
 
-        save_picture(length_chart(findings), outputs.plot, outputs.plot.suffix[1:].lower())
-        notices.info("Wrote %s.", outputs.plot)
-    if outputs.page:
+        save_picture(length_chart(analysis), plot, plot.suffix[1:].lower())
+        logger.info("Wrote %s.", plot)
+    if page:
         from nmtkit.evaluate.page import write_page
 
-        write_page(findings, outputs.page)
-        notices.info("Wrote %s.", outputs.page)
-    with open_output(outputs.text) as stream:
-        if for_programs:
-            from nmtkit.evaluate.for_programs import as_json
-
-            print(as_json(findings, lists_systems), file=stream)
-        elif config.sentence_level:
-            stream.writelines(_sentence_rows(findings))
-        else:
-            _print_findings(findings, stream)
+        write_page(analysis, page)
+        logger.info("Wrote %s.", page)
 
 
-def _print_findings(findings: Findings, stream: TextIO) -> None:
-    config = findings.config
-    parts = [] if findings.wants_estimates else [_quotable(findings.scores[findings.systems[0]])]
-    if findings.wants_estimates or config.distribution or config.by_length or findings.documents:
-        parts += _tables(findings)
-    print(*parts, sep="\n\n", file=stream)
-    if config.worst:
-        from nmtkit.evaluate.worst import print_worst
+def print_text(analysis: Analysis, stream: TextIO) -> None:
+    config = analysis.config
+    if config.sentence_level:
+        stream.writelines(_sentence_rows(analysis))
+        return
+    if not analysis.wants_estimates:
+        print(_quotable(analysis), file=stream)
+    has_breakdown = config.distribution or config.by_length or analysis.documents or config.worst
+    if analysis.wants_estimates or has_breakdown:
+        from nmtkit.evaluate.tables import print_tables
 
-        print_worst(findings, stream)
+        print_tables(analysis, stream)
 
 
-def _quotable(scores: Sequence[Score]) -> str:
+def _quotable(analysis: Analysis) -> str:
     """A line for each metric, which can be quoted whole."""
+    scores = (analysis.scores[analysis.systems[0]][metric] for metric in analysis.metrics)
     rows = (f"{s.label:<5} {s.value:6.2f}  {s.signature}  {s.details}" for s in scores)
     return "\n".join(row.rstrip() for row in rows)
 
 
-def _tables(findings: Findings) -> Iterator[str]:
-    from nmtkit.evaluate import tables
-
-    if findings.wants_estimates:
-        yield str(tables.comparison(findings))
-    if findings.config.distribution:
-        yield from map(str, tables.distributions(findings))
-    if findings.config.by_length:
-        yield from map(str, tables.by_length(findings))
-    if findings.documents:
-        yield from map(str, tables.by_document(findings))
-
-
-def _sentence_rows(findings: Findings) -> Iterator[str]:
+def _sentence_rows(analysis: Analysis) -> Iterator[str]:
     """No header, so that `paste` can set the rows beside the text."""
-    for sentences in zip(*findings.sentences.values(), strict=True):
+    for sentences in zip(*analysis.sentences.values(), strict=True):
         cells = []
         for _, values, faults in sentences:
-            cells += [f"{values[metric]:.2f}" for metric in findings.metrics]
+            cells += [f"{values[metric]:.2f}" for metric in analysis.metrics]
             cells.append(",".join(faults) or "-")
         yield "\t".join(cells) + "\n"
+
+
+def as_json(analysis: Analysis, lists_systems: bool) -> str:
+    """docs/scoring.md lists the keys."""
+    systems = {system: _describe(analysis, system) for system in analysis.systems}
+    described: dict[str, Any] = dict(*systems.values()) if len(systems) == 1 else {}
+    described["lines"] = analysis.texts.lines
+    described["blank_references"] = list(map(len, analysis.texts.blank_references))
+    described["signatures"] = analysis.signatures(analysis.wants_estimates)
+    if analysis.config.by_length:
+        described["length_unit"] = analysis.lengths[0]
+    if lists_systems:
+        described["systems"] = [{"name": name, **each} for name, each in systems.items()]
+    return json.dumps(described, indent=2)
+
+
+def _describe(analysis: Analysis, system: str) -> dict[str, Any]:
+    config, metrics, texts = analysis.config, analysis.metrics, analysis.texts
+
+    def group(lines: list[int]) -> dict[str, Any]:
+        return {"lines": len(lines)} | {m: analysis.value_on(system, m, lines) for m in metrics}
+
+    described: dict[str, Any] = {m: analysis.scores[system][m].value for m in metrics}
+    if len(analysis.systems) > 1:
+        described["ranks"] = {metric: analysis.rank(system, metric) for metric in metrics}
+    if analysis.wants_estimates:
+        estimates = analysis.estimates[system]
+        described["confidence"] = {metric: each._asdict() for metric, each in estimates.items()}
+    if config.distribution:
+        described["distribution"] = analysis.distribution(system)._asdict()
+    if config.by_length:
+        described["by_length"] = [
+            {"label": each.label, "min": each.shortest, "max": each.longest} | group(each.lines)
+            for each in analysis.lengths[1]
+        ]
+    if analysis.documents:
+        described["by_document"] = [
+            {"document": name} | group(lines) for name, lines in analysis.documents.items()
+        ]
+    if config.worst:
+        described["worst"] = [
+            {
+                **_scores(each),
+                "source": texts.source_of(each.line),
+                "references": texts.references_of(each.line),
+                "translation": texts.systems[system][each.line],
+            }
+            for each in analysis.worst_first(system)[: config.worst]
+        ]
+    if config.sentence_level:
+        described["sentences"] = list(map(_scores, analysis.sentences[system]))
+    return described
+
+
+def _scores(sentence: ScoredSentence) -> dict[str, Any]:
+    return {"line": sentence.line + 1, **sentence.values, "faults": sentence.faults}

@@ -1,17 +1,19 @@
-"""Findings as tables of text, the same for a terminal and a page."""
+"""An analysis as tables. All but that of the worst sentences serve a terminal and a page."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, product
+from typing import NamedTuple, TextIO
 
 from rich.cells import cell_len
 
 from nmtkit.errors import counted
-from nmtkit.evaluate.faults import FAULTS
-from nmtkit.evaluate.findings import PERCENTILES, RANKING_METRIC, Findings
+from nmtkit.evaluate.analysis import PERCENTILES, RANKING_METRIC, Analysis
+from nmtkit.evaluate.faults import FAULTS, differences
 from nmtkit.terminal import sanitize
 
 SIGNIFICANT = 0.05
 ABSENT = "-"
+FILE_WIDTH = 120
 TEST_NAMES = {"bs": "paired bootstrap", "ar": "approximate randomization"}
 
 
@@ -51,63 +53,63 @@ def paired_test_note(test: str, baseline: str) -> str:
     return f"p: {TEST_NAMES[test]} against {baseline}; * marks p < {SIGNIFICANT}."
 
 
-def comparison(findings: Findings) -> ResultTable:
+def comparison(analysis: Analysis) -> ResultTable:
     """In the order given, each tested against the first."""
-    table = _scores(findings, ranked=False)
-    signatures = findings.signatures(with_resampling=True)
-    notes = [f"{findings.labels[metric]}: {text}" for metric, text in signatures.items()]
+    table = _scores(analysis, ranked=False)
+    signatures = analysis.signatures(with_resampling=True)
+    notes = [f"{analysis.labels[metric]}: {text}" for metric, text in signatures.items()]
     return table._replace(notes=[*table.notes, *notes])
 
 
-def ranking(findings: Findings) -> ResultTable:
+def ranking(analysis: Analysis) -> ResultTable:
     """Best first by the first metric, each tested against the best by each metric."""
-    table, first = _scores(findings, ranked=True), findings.metrics[0]
-    rows = [[f"{findings.ranks[name][first]}. {name}", *cells] for name, *cells in table.rows]
-    return table._replace(title=f"{table.title}, ranked by {findings.labels[first]}", rows=rows)
+    table, first = _scores(analysis, ranked=True), analysis.metrics[0]
+    rows = [[f"{analysis.rank(name, first)}. {name}", *cells] for name, *cells in table.rows]
+    return table._replace(title=f"{table.title}, ranked by {analysis.labels[first]}", rows=rows)
 
 
-def _scores(findings: Findings, ranked: bool) -> ResultTable:
-    systems = findings.best_first(findings.metrics[0]) if ranked else findings.systems
-    estimated, several = bool(findings.estimates[systems[0]]), len(systems) > 1
-    tested = estimated and several and findings.config.paired_test != "none"
+def _scores(analysis: Analysis, ranked: bool) -> ResultTable:
+    systems = analysis.best_first(analysis.metrics[0]) if ranked else analysis.systems
+    estimated, several = bool(analysis.estimates[systems[0]]), len(systems) > 1
+    tested = estimated and several and analysis.config.paired_test != "none"
     header, rows, best, notes = ["system"], [[system] for system in systems], set(), []
-    for column, metric in enumerate(findings.metrics):
-        header += [findings.labels[metric], *["95% CI"] * estimated, *["p"] * tested]
+    for metric in analysis.metrics:
+        header += [analysis.labels[metric], *["95% CI"] * estimated, *["p"] * tested]
         for place, (row, system) in enumerate(zip(rows, systems, strict=True)):
-            rank = findings.ranks[system][metric]
+            rank = analysis.rank(system, metric)
             if several and rank == 1:
                 best.add((place, len(row)))
-            row.append(figure(findings.scores[system][column].value))
-            if estimate := findings.estimates[system].get(metric):
+            row.append(figure(analysis.scores[system][metric].value))
+            if estimate := analysis.estimates[system].get(metric):
                 p = estimate.p_against_best if ranked else estimate.p
-                better = not ranked and rank < findings.ranks[systems[0]][metric]
+                better = not ranked and rank < analysis.rank(systems[0], metric)
                 arrow = " " if p is None or p >= SIGNIFICANT else "↑" if better else "↓"
                 row += [f"±{estimate.ci:.2f}", *[p_value(p) + arrow] * tested]
     if tested:
         against = "the best, in bold" if ranked else systems[0]
-        notes = [paired_test_note(findings.config.paired_test, against) + " ↑ is better, ↓ worse."]
-        notes += [_verdict(findings, metric) for metric in findings.metrics]
+        notes = [paired_test_note(analysis.config.paired_test, against) + " ↑ is better, ↓ worse."]
+        notes += [_verdict(analysis, metric) for metric in analysis.metrics]
     return ResultTable(
-        f"Scores on {counted(findings.texts.lines, 'line')}", header, rows, notes, best
+        f"Scores on {counted(analysis.texts.lines, 'line')}", header, rows, notes, best
     )
 
 
-def _verdict(findings: Findings, metric: str) -> str:
-    best, *others = findings.best_first(metric)
+def _verdict(analysis: Analysis, metric: str) -> str:
+    best, *others = analysis.best_first(metric)
     close = [
         system
         for system in others
-        if (findings.estimates[system][metric].p_against_best or 0) >= SIGNIFICANT
+        if (analysis.estimates[system][metric].p_against_best or 0) >= SIGNIFICANT
     ]
     lead = "significantly ahead of " + ("every other system" if others[1:] else others[0])
     if close:
         lead = f"but not significantly ahead of {', '.join(close)}"
-    return f"Best {findings.labels[metric]}: {best}, {lead}."
+    return f"Best {analysis.labels[metric]}: {best}, {lead}."
 
 
-def distributions(findings: Findings) -> Iterator[ResultTable]:
-    found = {system: findings.distribution(system) for system in findings.systems}
-    for metric, label in findings.labels.items():
+def distributions(analysis: Analysis) -> Iterator[ResultTable]:
+    found = {system: analysis.distribution(system) for system in analysis.systems}
+    for metric, label in analysis.labels.items():
         rows = [
             [system, *(figure(each.percentiles[metric].get(rank), 1) for rank in PERCENTILES)]
             for system, each in found.items()
@@ -122,37 +124,82 @@ def distributions(findings: Findings) -> Iterator[ResultTable]:
         ]
         for system, each in found.items()
     ]
-    notes = [f"Very bad: {findings.labels[RANKING_METRIC]} below {findings.config.bad_below:g}."]
-    if findings.texts.sources is None:
+    notes = [f"Very bad: {analysis.labels[RANKING_METRIC]} below {analysis.config.bad_below:g}."]
+    if analysis.texts.sources is None:
         notes.append("Copied lines are found only with --source.")
     header, filters = ["system", "very bad", *FAULTS.values()], ["very_bad", *FAULTS]
     yield ResultTable("Lines with faults", header, rows, notes, filters=filters)
 
 
-def by_length(findings: Findings) -> Iterator[ResultTable]:
-    unit, buckets = findings.lengths
-    return _by_group(findings, "length", unit, [(each.label, each.lines) for each in buckets])
+def by_length(analysis: Analysis) -> Iterator[ResultTable]:
+    unit, buckets = analysis.lengths
+    return _by_group(analysis, "length", unit, {each.label: each.lines for each in buckets})
 
 
-def by_document(findings: Findings) -> Iterator[ResultTable]:
-    return _by_group(findings, "document", "document", findings.documents.items())
+def by_document(analysis: Analysis) -> Iterator[ResultTable]:
+    return _by_group(analysis, "document", "document", analysis.documents)
 
 
 def _by_group(
-    findings: Findings, what: str, heading: str, groups: Iterable[tuple[str, list[int]]]
+    analysis: Analysis, what: str, heading: str, groups: dict[str, list[int]]
 ) -> Iterator[ResultTable]:
     """One system's metrics fit in one table. Several systems get a table for each metric."""
-    scored = [
-        (name, len(lines), [findings.values_on(system, lines) for system in findings.systems])
-        for name, lines in groups
-    ]
-    if len(findings.systems) == 1:
-        layouts = [("Scores", findings.metrics, [findings.labels[m] for m in findings.metrics])]
+    if len(analysis.systems) == 1:
+        layouts = [("Scores", analysis.metrics, [analysis.labels[m] for m in analysis.metrics])]
     else:
-        layouts = [(findings.labels[m], [m], findings.systems) for m in findings.metrics]
-    for title, metrics, columns in layouts:
+        layouts = [(analysis.labels[m], [m], analysis.systems) for m in analysis.metrics]
+    for title, metrics, columns in layouts if groups else ():
+        cells = list(product(analysis.systems, metrics))
         rows = [
-            [name, f"{lines:,}", *(figure(own[metric]) for own in values for metric in metrics)]
-            for name, lines, values in scored
+            [name, f"{len(lines):,}", *(figure(analysis.value_on(*cell, lines)) for cell in cells)]
+            for name, lines in groups.items()
         ]
         yield ResultTable(f"{title} by {what}", [heading, "lines", *columns], rows)
+
+
+def print_tables(analysis: Analysis, stream: TextIO) -> None:
+    """Those that were asked for."""
+    config = analysis.config
+    if analysis.wants_estimates:
+        print(comparison(analysis), file=stream)
+    for table in chain(
+        distributions(analysis) if config.distribution else (),
+        by_length(analysis) if config.by_length else (),
+        by_document(analysis),
+    ):
+        print(f"\n{table}", file=stream)
+    if config.worst:
+        _print_worst(analysis, stream)
+
+
+def _print_worst(analysis: Analysis, stream: TextIO) -> None:
+    """Each system's worst sentences beside the reference, with their differences in colour."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Span, Text
+
+    texts = analysis.texts
+    console = Console(file=stream, width=None if stream.isatty() else FILE_WIDTH)
+    for system in analysis.systems:
+        table = Table(box=box.HORIZONTALS, show_edge=False, show_lines=True, pad_edge=False)
+        table.expand = True
+        for heading in "line", analysis.labels[RANKING_METRIC]:
+            table.add_column(heading, justify="right", no_wrap=True)
+        for heading in [*["source"] * bool(texts.sources), "reference", "translation"]:
+            table.add_column(heading, overflow="fold", ratio=1)
+        for line, values, faults in analysis.worst_first(system)[: analysis.config.worst]:
+            reference = sanitize(texts.references[0][line])
+            translation = sanitize(texts.systems[system][line])
+            missed, added = differences(reference, translation)
+            marked = Text(translation, spans=[Span(*stretch, "red") for stretch in added])
+            notes = [Text(f"({FAULTS[fault]})", "italic yellow") for fault in faults]
+            table.add_row(
+                str(line + 1),
+                f"{values[RANKING_METRIC]:.1f}",
+                *([Text(sanitize(texts.sources[line]))] if texts.sources else []),
+                Text(reference, spans=[Span(*stretch, "green") for stretch in missed]),
+                Text("\n").join([marked, *notes] if translation else notes),
+            )
+        console.print(Text(f"\nWorst sentences of {sanitize(system)}"))
+        console.print(table)

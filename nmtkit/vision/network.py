@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from nmtkit.kernels.interface import Features, Floats
 from nmtkit.models.checkpoint import CONFIG_FILE, WEIGHTS_FILE
 from nmtkit.models.convert.huggingface import download, is_hub_name, split_revision
 from nmtkit.models.embeddings import as_features
+from nmtkit.parallel import in_blocks, map_threads
 from nmtkit.vision.files import PictureFile
 
 MAX_CELLS = 1024
@@ -140,14 +140,8 @@ class ImageNetwork:
 
     def grids(self, pictures: Sequence[PictureFile]) -> Features:
         """[pictures, cells, features]. Of several bad files, the first is reported."""
-        grids = np.empty((len(pictures), self.record.cells, self.record.width), np.int8)
-
-        def fill(start: int) -> None:
-            grids[start : start + self._batch] = self._run(pictures[start : start + self._batch])
-
-        with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(fill, range(0, len(pictures), self._batch)))
-        return grids
+        batches = in_blocks(pictures, self._batch)
+        return np.concatenate(list(map_threads(self._run, batches, self._threads)))
 
     def _run(self, pictures: Sequence[PictureFile]) -> Features:
         size = self._backbone.size

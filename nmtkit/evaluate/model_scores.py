@@ -3,15 +3,15 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, starmap, tee
+from collections.abc import Iterable, Iterator
+from itertools import starmap, tee
 from pathlib import Path
 from typing import Any
 
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.config.scoring import ForcedConfig
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.evaluate.nbest import Entry, read_nbest
+from nmtkit.evaluate.nbest import read_nbest, rerank
 from nmtkit.evaluate.pictures import Numbered, illustrated
 from nmtkit.evaluate.scorer import TOO_LONG, PairScore, Scorer, TextPair, with_context
 from nmtkit.models.loading import load_model
@@ -20,10 +20,10 @@ from nmtkit.text.lines import is_standard_stream, open_output, read_parallel
 from nmtkit.vision.encoder import PictureEncoder
 from nmtkit.vision.files import refuse_pictures
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
-class Tally:
+class ScoreTotals:
     """Scores pairs, and adds up those that have gone by."""
 
     def __init__(self, scorer: Scorer, advance: Advance) -> None:
@@ -42,7 +42,7 @@ class Tally:
                 self.total = PairScore._make(map(sum, zip(self.total, score, strict=True)))
             yield score
 
-    def remarks(self) -> Iterator[str]:
+    def summary(self) -> Iterator[str]:
         log_prob, tokens, unknown = self.total
         perplexity = f", perplexity {self.total.perplexity:.4f}" if tokens else ""
         yield (
@@ -67,7 +67,7 @@ def report_model_scores(
     output: Path | None,
     config: ForcedConfig,
     encoding: str,
-    for_programs: bool,
+    as_json: bool,
 ) -> None:
     if is_standard_stream(source) and is_standard_stream(target):
         raise NmtkitError("Only one input can be standard input. Give the other as a file.")
@@ -79,66 +79,39 @@ def report_model_scores(
 
     def score(pairs: Iterable[Numbered]) -> Iterator[PairScore]:
         if not checkpoint.image_network:
-            return tally.score(pair for _, pair in pairs)
-        return tally.score(
+            return totals.score(pair for _, pair in pairs)
+        return totals.score(
             illustrated(pairs, PictureEncoder(checkpoint, config), source, images, encoding)
         )
 
     with open_output(output) as stream, progress_beside(stream, "Scoring") as advance:
-        tally = Tally(scorer, advance)
+        totals = ScoreTotals(scorer, advance)
         if config.nbest:
-            stream.writelines(_rescored(read_nbest(target, source, encoding), score, config))
+            entries, ahead = tee(read_nbest(target, source, encoding))
+            scores = score((e.sentence, TextPair(e.source, e.translation)) for e in ahead)
+            stream.writelines(rerank(entries, scores, config))
         else:
             rows = read_parallel([source, target, *([documents] if documents else [])], encoding)
             pairs = with_context(rows, scorer.context) if documents else starmap(TextPair, rows)
             scores = score(enumerate(pairs))
-            stream.writelines(_as_json(scores, tally) if for_programs else map(_as_row, scores))
-    for remark in tally.remarks():
-        notices.info(remark)
+            stream.writelines(_as_json(scores, totals) if as_json else map(_as_row, scores))
+    for line in totals.summary():
+        logger.info(line)
 
 
 def _as_row(score: PairScore) -> str:
     return f"{score.log_prob:.4f}\t{score.tokens}\t{score.perplexity:.4f}\n"
 
 
-def _as_json(scores: Iterable[PairScore], tally: Tally) -> Iterator[str]:
+def _as_json(scores: Iterable[PairScore], totals: ScoreTotals) -> Iterator[str]:
     """One object, in pieces, so that no corpus is held in memory."""
     yield '{"pairs": ['
     for number, score in enumerate(scores):
         yield f"{',' if number else ''}\n  {json.dumps(_describe(score))}"
-    totals = {**_describe(tally.total), "lines": tally.lines, "too_long": tally.too_long}
-    yield "\n], " + json.dumps(totals).removeprefix("{") + "\n"
+    figures = {**_describe(totals.total), "lines": totals.lines, "too_long": totals.too_long}
+    yield "\n], " + json.dumps(figures).removeprefix("{") + "\n"
 
 
 def _describe(score: PairScore) -> dict[str, Any]:
     figures = {"log_prob": score.log_prob, "tokens": score.tokens, "perplexity": score.perplexity}
     return {key: value if math.isfinite(value) else None for key, value in figures.items()}
-
-
-def _rescored(
-    entries: Iterable[Entry],
-    score: Callable[[Iterable[Numbered]], Iterator[PairScore]],
-    config: ForcedConfig,
-) -> Iterator[str]:
-    entries, ahead = tee(entries)
-    scores = score((entry.sentence, TextPair(entry.source, entry.translation)) for entry in ahead)
-    rescored = (_with_score(*each, config) for each in zip(entries, scores, strict=True))
-    for _, group in groupby(rescored, lambda entry: entry.sentence):
-        ranked = list(group)
-        if config.weight or config.best:
-            ranked.sort(key=lambda entry: -entry.total)
-        lines = [ranked[0].translation] if config.best else map(str, ranked)
-        yield from (line + "\n" for line in lines)
-
-
-def _with_score(entry: Entry, score: PairScore, config: ForcedConfig) -> Entry:
-    if entry.has_feature(config.feature) and not config.best:
-        raise NmtkitError(
-            f"The list already has a feature {config.feature}. Name the new one with --feature."
-        )
-    entry = entry.with_feature(config.feature, score.log_prob)
-    if not config.weight:
-        return entry
-    own = score.log_prob / max(score.tokens, 1) ** config.lenpen
-    kept = (1 - config.weight) * entry.total if config.weight < 1 else 0.0
-    return entry.with_total(kept + config.weight * own)
