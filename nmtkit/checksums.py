@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
 
 from zlib_ng import zlib_ng
@@ -35,14 +34,6 @@ def is_intact(file: Path) -> bool:
         return _listed(file.parent).get(file.name) == _sha256(file)
     except (OSError, ValueError):
         return False
-
-
-def remove_if_untouched(folder: Path, passing_name: Path) -> None:
-    """A folder that someone has changed or added to is theirs. Nothing is left half deleted."""
-    if folder.is_symlink():
-        return
-    if verified_files(folder) == {file.name for file in folder.iterdir()}:
-        shutil.rmtree(folder.replace(passing_name))
 
 
 def _listed(folder: Path) -> dict[str, str]:

@@ -39,7 +39,7 @@ def staged(path: Path) -> Iterator[Path]:
         return
     path = real_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = partial_path(path)
     try:
         yield partial
         for written in (partial, *partial.rglob("*")):
@@ -56,6 +56,11 @@ def staged(path: Path) -> Iterator[Path]:
         if partial.is_dir():
             shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+def partial_path(path: Path) -> Path:
+    """The hidden name under which `path` is while this process writes or deletes it."""
+    return path.with_name(f".partial-{os.getpid()}-{path.name}")
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from nmtkit.models.loading import RECORD_FILE, find_model, load_model
 from nmtkit.terminal import clock, sanitize
 from nmtkit.text.languages import Direction, describe_directions, describe_languages
 from nmtkit.text.tokenizer import Tokenizers
-from nmtkit.train.progress import RunRecord
-from nmtkit.train.settings import BUDGET, RECIPE, describe_change, label_of, spelled
+from nmtkit.train.run_folder import RunRecord
+from nmtkit.train.settings import BUDGET, RECIPE, describe_change, format_value, label_of
 
 notices = logging.getLogger(__name__)
 
@@ -178,7 +178,7 @@ def _settings_rows(training: Description) -> Rows:
     known = f"; not recorded before update {since:,}" * (since > 0)
     yield "Settings", f"nmtkit {values['version']} on {values['device']}{ranks}{known}"
     for name in *(each for each in BUDGET if values[each]), *RECIPE:
-        yield f"  {label_of(name)}", spelled(name, values[name])
+        yield f"  {label_of(name)}", format_value(name, values[name])
     for change in training["changes"]:
         yield "Changed", f"{describe_change(change)}, after update {change['update']:,}"
     yield "Data", values["data"]

@@ -29,15 +29,12 @@ def train(
     except for the flags that are given.
     """
     started = time.monotonic()  # The imports count against --max-time too.
-    from nmtkit.train import run
-    from nmtkit.train.display import training_display
-    from nmtkit.train.request import RunRequest
+    from nmtkit.train import trainer
+    from nmtkit.train.settings import RunRequest
 
     context = click.get_current_context()
     source = context.get_parameter_source
     given = frozenset(name for name in context.params if source(name) != ParameterSource.DEFAULT)
     request = RunRequest(data, choice, budget, recipe, options, given)
-    with training_display() as display:
-        interruption = run.train(request, display, started)
-    if interruption:
+    if interruption := trainer.train(request, started):
         sys.exit(128 + interruption)

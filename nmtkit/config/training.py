@@ -110,11 +110,11 @@ class RecipeConfig(Settings):
         return float(default if self.label_smoothing is None else self.label_smoothing)
 
     def dropout_at(self, epochs: float) -> float:
-        return DROPOUT * _risen(epochs) if self.dropout is None else self.dropout
+        return DROPOUT * _ramp(epochs) if self.dropout is None else self.dropout
 
     def weight_decay_at(self, epochs: float, language_pairs: int) -> float:
         """Further pairs add updates to an epoch, which must not make it forget more."""
-        default = WEIGHT_DECAY * _risen(epochs) / language_pairs
+        default = WEIGHT_DECAY * _ramp(epochs) / language_pairs
         return default if self.weight_decay is None else self.weight_decay
 
     def agreement_at(self, epochs: float) -> float:
@@ -128,7 +128,7 @@ def _is_t5(model: ModelConfig) -> bool:
     return isinstance(model, TransformerConfig) and not model.scale_attention
 
 
-def _risen(epochs: float) -> float:
+def _ramp(epochs: float) -> float:
     return min(1, epochs / RISING_EPOCHS)
 
 
@@ -214,7 +214,7 @@ class Budget(Settings):
         return bool(self.max_time or self.max_update or self.max_epoch)
 
     @property
-    def stale_limit(self) -> int | None:
+    def effective_patience(self) -> int | None:
         return self.patience or (None if self.limited else DEFAULT_PATIENCE)
 
 

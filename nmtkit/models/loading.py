@@ -36,7 +36,7 @@ def find_model(
 ) -> Path:
     """The folder that holds the model's settings and weights."""
     path = Path(name)
-    folder = followed(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
+    folder = resolve_link(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
     if folder.exists():
         return _model_in(folder)
     if is_hub_name(os.fspath(name)):
@@ -59,7 +59,7 @@ def _suggestion(source: str | None, target: str | None) -> str:
 
 
 def _model_in(folder: Path) -> Path:
-    for candidate in map(followed, (folder, folder / "best", folder / "last")):
+    for candidate in map(resolve_link, (folder, folder / "best", folder / "last")):
         if (candidate / CONFIG_FILE).is_file():
             return candidate.resolve() if candidate.is_symlink() else candidate
     raise NmtkitError(
@@ -67,7 +67,7 @@ def _model_in(folder: Path) -> Path:
     )
 
 
-def followed(path: Path) -> Path:
+def resolve_link(path: Path) -> Path:
     """The folder that a link of a run stands for. Any other path stays as it is."""
     if path.name not in LINKS or not path.parent.is_dir():
         return path
@@ -84,7 +84,7 @@ def followed(path: Path) -> Path:
 
 def link_targets(run: Path, record: Mapping[str, Any]) -> dict[str, str | None]:
     last = record["recent"][-1]
-    averages = matching(run, rf"average-\d+-to-{number_of(last):04}")
+    averages = matching(run, rf"average-\d+-to-{checkpoint_number(last):04}")
     return {
         "last": last,
         "best": record["best"] or last,
@@ -96,14 +96,14 @@ def link_targets(run: Path, record: Mapping[str, Any]) -> dict[str, str | None]:
 def own_checkpoints(run: Path) -> list[Path]:
     """Oldest first, with the damaged ones."""
     folders = filter(_is_own, matching(run, CHECKPOINT_NAME))
-    return sorted(folders, key=lambda folder: number_of(folder.name))
+    return sorted(folders, key=lambda folder: checkpoint_number(folder.name))
 
 
 def matching(run: Path, pattern: str) -> list[Path]:
     return [path for path in run.iterdir() if re.fullmatch(pattern, path.name)]
 
 
-def number_of(name: str) -> int:
+def checkpoint_number(name: str) -> int:
     return int(name.partition("-")[2])
 
 

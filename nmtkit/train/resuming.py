@@ -1,4 +1,4 @@
-"""Where a command takes up the run in its folder, and with which settings."""
+"""Whether a command starts a run or resumes one, from which checkpoint and with which settings."""
 
 import logging
 from collections.abc import Callable
@@ -10,21 +10,20 @@ from nmtkit.data.manifest import DataFolder
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.models.loading import followed
+from nmtkit.models.loading import resolve_link
 from nmtkit.train.initialization import differences
-from nmtkit.train.progress import RunRecord
-from nmtkit.train.request import RunRequest
-from nmtkit.train.run_folder import RunFolder
+from nmtkit.train.run_folder import RunFolder, RunRecord
 from nmtkit.train.schedule import Schedule
 from nmtkit.train.settings import (
     BUDGET,
     KEPT,
     RECIPE,
+    RunRequest,
     RunSettings,
     Values,
     changes_between,
     describe_change,
-    spelled,
+    format_value,
 )
 
 notices = logging.getLogger(__name__)
@@ -39,12 +38,27 @@ def data_path(request: RunRequest) -> Path:
     """With no DATA given, and nothing under its default name, that of the run being resumed."""
     if "data" in request.given or request.data.exists():
         return request.data
-    record = RunRecord.read(followed(request.config.save_dir / "last"))
+    record = RunRecord.read(resolve_link(request.config.save_dir / "last"))
     return Path(record.settings.values.get("data", request.data)) if record else request.data
 
 
-class Resumption:
-    """A command, set against the newest checkpoint in its run folder."""
+def starting_record(
+    request: RunRequest, data: DataFolder, ranks: Ranks, initial_model: Callable[[], Checkpoint]
+) -> RunRecord:
+    """That of the checkpoint to resume from, or a new one with no checkpoints."""
+    folder, origin = RunFolder(request.config.save_dir), request.choice.finetune_from_model
+    if record := folder.newest():
+        existing = _ExistingRun(request, data, ranks, record)
+        if not request.config.restart_if_changed or existing.is_as_asked(initial_model):
+            return existing.resume()
+        initial_model()  # It may be refused, or come from the run that is about to move.
+        notices.info(f"Starting again. The earlier run is now {folder.set_aside()}.")
+    values = request.resolved(data, initial_model().config, ranks, bool(origin))
+    return RunRecord(data.fingerprint, origin, request.budget, settings=RunSettings(values))
+
+
+class _ExistingRun:
+    """The newest checkpoint in a run folder, compared with what a command asks."""
 
     def __init__(
         self, request: RunRequest, data: DataFolder, ranks: Ranks, record: RunRecord
@@ -53,30 +67,30 @@ class Resumption:
         self.folder = RunFolder(request.config.save_dir)
         self.schedule = Schedule(request.budget, request.config)
         model = self.folder.model(record.recent[-1])
-        self.shape, self.obstacles = model.config, self._obstacles(model)
+        self.shape, self.conflicts = model.config, self._conflicts(model)
         self.asked = request.resolved(data, model.config, ranks, bool(record.fine_tuned_from))
         self.stored = record.settings.values or asdict(record.budget)
 
-    def is_as_asked(self, first_model: Callable[[], Checkpoint]) -> bool:
+    def is_as_asked(self, initial_model: Callable[[], Checkpoint]) -> bool:
         """Whether the command, given an empty folder, would have started just this run."""
         record, origin = self.record, self.request.choice.finetune_from_model
         changed = {change["name"] for change in changes_between(self.stored, self.asked)}
-        if self.obstacles or not record.settings.values or changed & {*RECIPE, *BUDGET}:
+        if self.conflicts or not record.settings.values or changed & {*RECIPE, *BUDGET}:
             return False
         return origin == record.fine_tuned_from and bool(
-            origin or first_model().config == self.shape
+            origin or initial_model().config == self.shape
         )
 
-    def starting_point(self) -> RunRecord:
+    def resume(self) -> RunRecord:
         record, schedule = self.record, self.schedule
-        if self.obstacles:
+        if self.conflicts:
             raise NmtkitError(
-                f"The run in {self.folder.path} cannot be resumed: {'; '.join(self.obstacles)}. "
+                f"The run in {self.folder.path} cannot be resumed: {'; '.join(self.conflicts)}. "
                 f"{NEW_RUN} --finetune-from-model {self.folder.path} would start it from these "
                 "weights."
             )
         self.folder.link_to(record)
-        if record.progress.falling and schedule.extends(record.budget, record.progress):
+        if record.progress.decaying and schedule.extends(record.budget, record.progress):
             record = self._before_decay()
             notices.info(
                 f"The budget has grown: going on from update {record.progress.updates:,}, "
@@ -91,7 +105,7 @@ class Resumption:
         settings = self._with_changes(self._with_kept(KEPT), record.progress.updates)
         return replace(record, budget=schedule.budget, settings=settings)
 
-    def _obstacles(self, model: Checkpoint) -> list[str]:
+    def _conflicts(self, model: Checkpoint) -> list[str]:
         record, data, choice = self.record, self.data, self.request.choice
         found = differences(model, data, choice)
         if data.fingerprint != record.data_fingerprint:
@@ -106,7 +120,7 @@ class Resumption:
         left_out = {*names} - self.request.given
         kept = {name: value for name, value in self.stored.items() if name in left_out}
         if flags := [
-            f"{flag_of(each['name'])} {spelled(each['name'], each['new'])}"
+            f"{flag_of(each['name'])} {format_value(each['name'], each['new'])}"
             for each in changes_between(self.asked, kept)
         ]:
             notices.info(f"The run keeps its own settings: {', '.join(flags)}.")
@@ -142,7 +156,7 @@ class Resumption:
         last = self.record
         name = last.before_decay or last.recent[-1]
         progress = self.folder.record(name).progress
-        progress.falling = progress.finished = False
+        progress.decaying = progress.finished = False
         progress.wind_down, progress.stale_validations = None, 0
         progress.best = last.progress.best
         progress.validation_lines = last.progress.validation_lines

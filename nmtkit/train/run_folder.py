@@ -5,43 +5,100 @@ derived from it, so a run that is killed between any two steps, or copied withou
 """
 
 import filecmp
+import json
 import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from nmtkit.checksums import remove_if_untouched, verified_files, write_sha256sums
+from nmtkit.checksums import is_intact, verified_files, write_sha256sums
+from nmtkit.config.training import Budget
 from nmtkit.errors import NmtkitError
-from nmtkit.files import copy_permissions, locked, staged
+from nmtkit.files import copy_permissions, locked, partial_path, staged
 from nmtkit.models.checkpoint import CONFIG_FILE, Checkpoint
 from nmtkit.models.loading import (
     AVERAGE_NAME,
     CHECKPOINT_NAME,
     LINKS,
     RECORD_FILE,
+    checkpoint_number,
     link_targets,
     matching,
-    number_of,
     own_checkpoints,
 )
-from nmtkit.train.progress import RunRecord
+from nmtkit.train.schedule import Progress
+from nmtkit.train.settings import RunSettings
+
+if TYPE_CHECKING:  # `nmtkit info` reads records, and must not wait for torch.
+    from torch import Tensor
 
 notices = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1
+SETTINGS_FILE = "settings.json"
 LOCK_FILE = ".nmtkit-run"
 METRICS_FILE = "metrics.jsonl"
 CURVES_FILE = "learning-curves.png"
 LEARNER_FILE = "training.safetensors"
 MODEL_NAME = f"{CHECKPOINT_NAME}|{AVERAGE_NAME}"
 OWN_NAME = "|".join([MODEL_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
+
+
+@dataclass
+class RunRecord:
+    """What a checkpoint knows of its run."""
+
+    data_fingerprint: str
+    fine_tuned_from: str | None
+    budget: Budget
+    progress: Progress = field(default_factory=Progress)
+    recent: list[str] = field(default_factory=list)  # Checkpoints, ending with this one.
+    best: str | None = None
+    before_decay: str | None = None
+    settings: RunSettings = field(default_factory=RunSettings)  # Empty in a run of nmtkit 0.3.
+
+    @property
+    def needed(self) -> set[str]:
+        return {name for name in (*self.recent, self.best, self.before_decay) if name}
+
+    def to_json(self) -> dict[str, Any]:
+        values = asdict(self) | {"progress": self.progress.to_json()}
+        return {"format_version": FORMAT_VERSION} | values
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        if (version := values.pop("format_version")) > FORMAT_VERSION:
+            raise NmtkitError(
+                f"This run has format {version}, and this nmtkit resumes up to {FORMAT_VERSION}. "
+                "Upgrade nmtkit."
+            )
+        values["budget"] = Budget.from_mapping(values["budget"])
+        values["progress"] = Progress.from_json(values["progress"])
+        values["settings"] = RunSettings(**values["settings"])
+        return cls(**values)
+
+    def write(self, folder: Path) -> None:
+        """The settings have a file of their own, since nmtkit 0.3 refuses keys that it lacks."""
+        record = self.to_json()
+        for name, content in (SETTINGS_FILE, record.pop("settings")), (RECORD_FILE, record):
+            (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder has no record, or a damaged one."""
+        record, settings = folder / RECORD_FILE, folder / SETTINGS_FILE
+        if not is_intact(record) or (settings.exists() and not is_intact(settings)):
+            return None
+        stored = json.loads(settings.read_bytes()) if settings.exists() else {}
+        return cls.from_json(json.loads(record.read_bytes()) | {"settings": stored})
 
 
 class RunFolder:
@@ -88,21 +145,23 @@ class RunFolder:
 
     def next_name(self) -> str:
         """Numbers count saves, not updates, since a run may pass the same update twice."""
-        last = max((number_of(each.name) for each in self._matching(CHECKPOINT_NAME)), default=0)
-        return f"checkpoint-{last + 1:04}"
+        numbers = (checkpoint_number(each.name) for each in self._matching(CHECKPOINT_NAME))
+        return f"checkpoint-{max(numbers, default=0) + 1:04}"
 
-    def save(self, model: Checkpoint, learner_state: dict[str, Tensor], record: RunRecord) -> None:
+    def save(self, model: Checkpoint, state: "dict[str, Tensor]", record: RunRecord) -> None:
+        from safetensors.torch import save_file
+
         if average := _target_of(self.path / "average"):
             notices.info(f"The earlier average is out of date, and stays as {average}.")
         with self._writing(record.recent[-1]) as folder:
             model.save(folder)
-            save_file(learner_state, folder / LEARNER_FILE)
+            save_file(state, folder / LEARNER_FILE)
             record.write(folder)
             copy_permissions(folder / RECORD_FILE, folder / LEARNER_FILE)  # safetensors sets 0600.
         self.link_to(record)
         for folder in own_checkpoints(self.path):
             if folder.name not in record.needed:
-                remove_if_untouched(folder, self._passing_name(folder.name))
+                _remove_if_untouched(folder)
 
     def save_average(self, names: Sequence[str]) -> Checkpoint:
         """The mean of these checkpoints' weights, which the link `average` then names."""
@@ -110,19 +169,19 @@ class RunFolder:
         for number, other in enumerate(names[1:], 2):
             for key, values in self.model(other).weights.items():
                 model.weights[key] = model.weights[key] + (values - model.weights[key]) / number
-        name = f"average-{number_of(names[0]):04}-to-{number_of(names[-1]):04}"
-        if (self.path / name).exists() and not verified_files(self.path / name):
+        name = f"average-{checkpoint_number(names[0]):04}-to-{checkpoint_number(names[-1]):04}"
+        if not (self.path / name).exists():
+            with self._writing(name) as folder:
+                model.save(folder)
+        elif not verified_files(self.path / name):
             raise NmtkitError(
                 f"{self.path / name} is damaged or has been changed. Move it away, and the same "
                 "command makes it again."
             )
-        if not (self.path / name).exists():
-            with self._writing(name) as folder:
-                model.save(folder)
         self._link("average", name)
         for folder in self._matching(AVERAGE_NAME):
             if folder.name != name:
-                remove_if_untouched(folder, self._passing_name(folder.name))
+                _remove_if_untouched(folder)
         return model
 
     def set_aside(self) -> Path:
@@ -157,7 +216,9 @@ class RunFolder:
     def model(self, name: str) -> Checkpoint:
         return Checkpoint.load(self.path / name)
 
-    def learner_state(self, name: str) -> dict[str, Tensor]:
+    def learner_state(self, name: str) -> "dict[str, Tensor]":
+        from safetensors.torch import load_file
+
         return load_file(self.path / name / LEARNER_FILE)
 
     def link_to(self, record: RunRecord) -> None:
@@ -166,7 +227,7 @@ class RunFolder:
 
     def _link(self, name: str, target: str | None) -> None:
         """Where there are no symbolic links, a file holds the target's name, as in git."""
-        link, partial = self.path / name, self._passing_name(name)
+        link, partial = self.path / name, partial_path(self.path / name)
         if target is None:
             link.unlink(missing_ok=True)
         elif _target_of(link) != target:
@@ -191,7 +252,7 @@ class RunFolder:
                     f"{copy} should be a link to a checkpoint of the run, and is a folder that "
                     "differs from them all. Move it away, or choose another --save-dir."
                 )
-            shutil.rmtree(copy.rename(self._passing_name(copy.name)))
+            shutil.rmtree(copy.rename(partial_path(copy)))
 
     def _refuse_foreign_files(self) -> None:
         if (self.path / CONFIG_FILE).exists():  # `translate -m` would load it in place of `best`.
@@ -217,9 +278,11 @@ class RunFolder:
             notices.info(f"{self.path / name} is damaged or missing, and will not be used.")
         return whole
 
-    def _passing_name(self, name: str) -> Path:
-        """Like those of `staged`: what a killed run leaves under it, the next one clears away."""
-        return self.path / f".partial-{os.getpid()}-{name}"
+
+def _remove_if_untouched(folder: Path) -> None:
+    """A folder that someone has changed or added to is theirs. Nothing is left half deleted."""
+    if not folder.is_symlink() and verified_files(folder) == {f.name for f in folder.iterdir()}:
+        shutil.rmtree(folder.replace(partial_path(folder)))
 
 
 def _is_real_folder(path: Path) -> bool:

@@ -16,7 +16,7 @@ from nmtkit.errors import NmtkitError
 from nmtkit.kernels.backends import is_out_of_memory
 from nmtkit.kernels.cuda import PendingValues
 from nmtkit.train.learner import Learner
-from nmtkit.train.progress import Progress
+from nmtkit.train.schedule import Progress
 from nmtkit.train.task import TrainingTask
 
 notices = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ MOST_SKIPPED_IN_A_ROW = 10
 TRIAL_PAIRS = 3
 
 
-class Outcome(NamedTuple):
+class UpdateResult(NamedTuple):
     """Reading the loss or the norm waits for the device."""
 
     tokens: int
@@ -51,9 +51,9 @@ class Updater:
         self.ranks, self.config = ranks, config
         self.parts = 1  # Into how many a batch must be split to fit in memory.
         self.skipped_in_a_row = 0
-        self._unread: deque[Outcome] = deque()
+        self._unread: deque[UpdateResult] = deque()
 
-    def update(self, progress: Progress, rate_share: float, both_directions: bool) -> Outcome:
+    def update(self, progress: Progress, rate_share: float, both_directions: bool) -> UpdateResult:
         """Train on the next batches, and move `progress` past them."""
         epochs = progress.epochs * self.task.views_in_epoch  # As regularization counts them.
         own = self._draw(progress, both_directions)
@@ -64,13 +64,15 @@ class Updater:
         self.ranks.add_up(self.learner.gradient)
         norm = self.learner.update(tokens, rate_share, epochs)
         progress.updates += 1
-        outcome = Outcome(
+        result = UpdateResult(
             tokens, PendingValues(loss), rate_share * self.learner.peak_rate, PendingValues(norm)
         )
-        self._unread.append(outcome)
+        self._unread.append(result)
         if len(self._unread) > self.learner.updates_ahead:
-            self._watch(self._unread.popleft(), progress.updates - self.learner.updates_ahead)
-        return outcome
+            self._count_skipped(
+                self._unread.popleft(), progress.updates - self.learner.updates_ahead
+            )
+        return result
 
     def check_weights(self, progress: Progress) -> None:
         """Weights that have just overflowed must not be saved as the place to go on from."""
@@ -126,16 +128,16 @@ class Updater:
         self.parts *= 2
         notices.warning(f"Out of memory: from now on each batch is computed in {self.parts} parts.")
 
-    def _watch(self, outcome: Outcome, update: int) -> None:
-        self.skipped_in_a_row = self.skipped_in_a_row + 1 if outcome.skipped else 0
+    def _count_skipped(self, result: UpdateResult, update: int) -> None:
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if result.skipped else 0
         if self.skipped_in_a_row == 1:
             notices.info(f"Update {update:,} is skipped, because its gradient is not finite.")
         if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise diverged(f"{self.skipped_in_a_row} gradients in a row were not finite", update)
 
 
-def diverged(sign: str, update: int) -> NmtkitError:
+def diverged(symptom: str, update: int) -> NmtkitError:
     return NmtkitError(
-        f"Training has diverged: {sign} at update {update:,}. Earlier checkpoints are kept. "
+        f"Training has diverged: {symptom} at update {update:,}. Earlier checkpoints are kept. "
         "Run again with a lower --lr, or with --precision fp32."
     )

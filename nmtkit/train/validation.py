@@ -2,19 +2,28 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import compress
-from statistics import fmean
-from typing import NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress
+from statistics import fmean, median_high
+from typing import TypeVar
 
 import numpy as np
+from sacrebleu.metrics import BLEU
 
+from nmtkit.config.scoring import ScoreConfig
 from nmtkit.data.augmentation import document_starts, window_starts
 from nmtkit.data.batches import Batch, cut
 from nmtkit.data.shards import NO_PICTURE, Integers, TokenStream
 from nmtkit.distributed import Ranks
+from nmtkit.evaluate.metrics import (
+    LANGUAGE_TOKENIZERS,
+    composed,
+    sample_of,
+    select,
+    unspaced_language,
+)
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.train.bleu import ValidationBleu
+from nmtkit.text.languages import language_of
 from nmtkit.train.learner import Learner
 from nmtkit.train.task import TrainingTask
 from nmtkit.translate.results import Translation
@@ -33,11 +42,7 @@ MOST_LINES = 3003  # A whole news test set.
 TOKEN_SHARE = 0.005
 # A model that reads context is validated on stretches of this many lines.
 _STRETCH = 8
-
-
-class Bleu(NamedTuple):
-    mean: float
-    by_pair: dict[str, float]
+BLEU_ORDER = 4
 
 
 class Interrupted(Exception):
@@ -45,26 +50,21 @@ class Interrupted(Exception):
 
 
 class Validation:
-    """Every language pair of a set counts equally, and up to `lines` are taken of each."""
+    """Every language pair of a set counts equally, and up to `lines` are taken of each.
 
-    def __init__(self, ranks: Ranks, parts: list["_Part"]) -> None:
-        self.ranks, self.parts = ranks, parts
-        self.sets: dict[str, list[_Part]] = defaultdict(list)
-        for part in parts:
-            self.sets[part.set].append(part)
+    `sets` is empty if the data has no pairs to validate on. `stopping` is asked all along.
+    """
 
-    @classmethod
-    def of(
-        cls, task: TrainingTask, ranks: Ranks, stopping: Callable[[], bool] = bool
-    ) -> Self | None:
-        """None if the data has no pairs to validate on. `stopping` is asked all along."""
-        parts = [
-            _Part(task, number, name, stopping)
-            for number, corpus in enumerate(task.data.corpora)
-            for name in corpus.validation_sets
-        ]
-        validation = cls(ranks, [part for part in parts if len(part.usable)])
-        return validation if FIRST_SET in validation.sets else None
+    def __init__(
+        self, task: TrainingTask, ranks: Ranks, stopping: Callable[[], bool] = bool
+    ) -> None:
+        self.ranks = ranks
+        sets: dict[str, list[_PairValidation]] = defaultdict(list)
+        for number, corpus in enumerate(task.data.corpora):
+            for name in corpus.validation_sets:
+                if len((part := _PairValidation(task, number, name, stopping)).usable):
+                    sets[name].append(part)
+        self.sets = sets if FIRST_SET in sets else {}
 
     def signatures(self) -> dict[str, str]:
         """How BLEU is counted, for each set, or for each of its pairs where they differ."""
@@ -80,7 +80,8 @@ class Validation:
         if not max_seconds:
             return MOST_LINES
         tokens = TOKEN_SHARE * max_seconds * tokens_per_second / self.ranks.count
-        mean_length = sum(part.split.target.lengths[part.usable].mean() for part in self.parts)
+        parts = chain.from_iterable(self.sets.values())
+        mean_length = sum(part.split.target.lengths[part.usable].mean() for part in parts)
         return min(MOST_LINES, max(FEWEST_LINES, int(tokens / mean_length)))
 
     def announce_sampling(self, lines: int) -> None:
@@ -91,27 +92,27 @@ class Validation:
                     f"To save time, validation uses {lines:,} of {total:,} pairs{_of_set(name)}."
                 )
 
-    def loss(self, learner: Learner, lines: int, max_tokens: int, name: str = FIRST_SET) -> float:
+    def loss(self, learner: Learner, lines: int, max_tokens: int, name: str) -> float:
         """In nats a token."""
         return fmean(part.loss(learner, lines, max_tokens) for part in self.sets[name])
 
-    def bleu(self, model: Checkpoint, lines: int, name: str = FIRST_SET) -> Bleu:
-        scores = {part.pair: part.bleu(model, lines, self.ranks) for part in self.sets[name]}
-        return Bleu(fmean(scores.values()), scores)
+    def bleu(self, model: Checkpoint, lines: int, name: str = FIRST_SET) -> dict[str, float]:
+        """Of each language pair."""
+        return {part.pair: part.bleu(model, lines, self.ranks) for part in self.sets[name]}
 
 
 def _of_set(name: str) -> str:
     return "" if name == FIRST_SET else f" of {name}"
 
 
-class _Part:
+class _PairValidation:
     """One validation set's text in one language pair."""
 
     def __init__(
         self, task: TrainingTask, number: int, name: str, stopping: Callable[[], bool]
     ) -> None:
         self.task, self.number, self.corpus = task, number, task.data.corpora[number]
-        self.set, self.split, self.stopping = name, self.corpus.splits[name], stopping
+        self.split, self.stopping = self.corpus.splits[name], stopping
         self.pair = "-".join(self.corpus.languages)
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
         usable = np.flatnonzero(lengths <= LONGEST_PAIR)
@@ -191,3 +192,28 @@ class _Part:
         count = min(most, len(indices))
         within = np.arange(count) % (_STRETCH if self.split.context else 1)
         return indices[(np.arange(count) - within) * len(indices) // max(count, 1) + within]
+
+
+class ValidationBleu:
+    """The BLEU of `nmtkit score -t`, except where that could not tell models apart.
+
+    It is set up by the references alone, so that all of a run's scores compare.
+    """
+
+    def __init__(self, references: Sequence[str], language: str, per_line: int = 1) -> None:
+        sample = composed(sample_of([line for line in references if line.strip()]))
+        # A data folder may call a side anything, such as `tgt`.
+        if language_of(language) not in LANGUAGE_TOKENIZERS:
+            language = unspaced_language(sample) or language
+        [spec] = select(["bleu"], ScoreConfig(target_lang=language), sample)
+        self._metric = metric = BLEU(tokenize=spec.tokenizer, force=True)
+        lengths = [len(metric._preprocess_segment(line).split()) for line in sample]
+        # Targets of three words have no 4-grams, and even a perfect model would score zero.
+        order = max(1, min(BLEU_ORDER, median_high(lengths or [0])))
+        metric.max_ngram_order, metric.num_refs = order, per_line
+        name = "BLEU" if order == BLEU_ORDER else f"BLEU up to {order}-grams"
+        self.signature = f"{name} {metric.get_signature().format()}"
+
+    def score(self, hypotheses: Iterable[str], *references: Iterable[str]) -> float:
+        columns = list(map(composed, references))
+        return self._metric.corpus_score(composed(hypotheses), columns).score

@@ -110,7 +110,7 @@ def flips(file):
 
 
 def test_no_flipped_bit_in_the_metrics_is_believed(unbroken, tmp_path):
-    from nmtkit.train.metrics_log import read_entries
+    from nmtkit.train.reporting import read_entries
 
     file = tmp_path / "metrics.jsonl"
     file.write_text((unbroken.path / "metrics.jsonl").read_text().splitlines()[-1])

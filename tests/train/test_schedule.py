@@ -3,8 +3,8 @@ import pytest
 
 from nmtkit.config.training import Budget
 from nmtkit.train import schedule
-from nmtkit.train.progress import Progress, ValidationScore
-from nmtkit.train.validation import Bleu, Validation
+from nmtkit.train.schedule import Progress, ValidationScore
+from nmtkit.train.validation import Validation
 
 
 def test_the_rate_rises_holds_and_falls_to_zero(run):
@@ -33,7 +33,7 @@ def test_a_slow_start_leaves_time_to_train(run, before_update, monkeypatch):
 
 def test_early_stopping_winds_down_and_can_be_continued(run, monkeypatch):
     monkeypatch.setattr(Validation, "loss", lambda *_: 3.0)
-    monkeypatch.setattr(Validation, "bleu", lambda *_: Bleu(20.0, {}))
+    monkeypatch.setattr(Validation, "bleu", lambda *_: {"en-de": 20.0})
     flags = ("--validate-interval-updates", 5, "--warmup-updates", 1, "--lr", 0.007)
     assert "stopped improving" in run.train(*flags)
     assert run.column("lr") == pytest.approx([0.007] * 30 + [n / 1000 for n in range(7, 0, -1)])
@@ -72,7 +72,7 @@ def test_the_best_does_not_drift_down(scores, best):
     progress = Progress()
     for number, score in enumerate(scores):
         progress.finished = number == len(scores) - 1
-        progress.note(ValidationScore(number, *score))
+        progress.add_validation(ValidationScore(number, *score))
     assert progress.best.update == best
 
 
@@ -80,7 +80,7 @@ def test_a_worse_end_leaves_the_best_in_place(run, monkeypatch):
     losses, bleus = iter([3.0, 2.0, 2.5, 2.6, 2.7, 2.8]), iter([20.0, 30.0, 25.0, 24.0, 23.0, 22.0])
     monkeypatch.setattr(Validation, "loss", lambda *_: next(losses))
     # The first translation only compiles the kernels, and takes one line.
-    monkeypatch.setattr(Validation, "bleu", lambda *a: Bleu(next(bleus) if a[2] > 1 else 0, {}))
+    monkeypatch.setattr(Validation, "bleu", lambda *a: {"en-de": next(bleus) if a[2] > 1 else 0})
     run.train("--max-update", 9, "--validate-interval-updates", 2)
     assert (run.update_of("best"), run.update_of("last")) == (4, 9)
 

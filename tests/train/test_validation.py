@@ -7,8 +7,8 @@ import pytest
 
 from nmtkit.data.manifest import DataFolder
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.train.bleu import ValidationBleu
 from nmtkit.train.learner import Learner
+from nmtkit.train.validation import ValidationBleu
 
 
 @pytest.fixture
