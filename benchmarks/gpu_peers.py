@@ -8,8 +8,8 @@ import torch
 
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.data.batches import Batches, Position
+from nmtkit.models.convert.architectures import their_names
 from nmtkit.models.convert.ctranslate2 import export_ctranslate2
-from nmtkit.models.convert.fairseq_layout import their_names
 
 WARM_UP_UPDATES = 10
 GENERATED_AT_ONCE = 512

@@ -117,18 +117,18 @@ def attend(queries: Matrix, keys_values: Matrix, layout: AttentionLayout, contex
     columns, keys = _scratch(width, most_queries), _scratch(most_keys, width)
     scores = _scratch(most_keys, most_queries)
     for sentence in range(len(query_offsets) - 1):
-        asking = slice(query_offsets[sentence], query_offsets[sentence + 1])
-        seen = slice(key_offsets[sentence], key_offsets[sentence + 1])
-        query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
-        _transpose(queries[asking], columns)
-        copy(keys_values[seen, :width], keys, 0)
+        q_rows = slice(query_offsets[sentence], query_offsets[sentence + 1])
+        k_rows = slice(key_offsets[sentence], key_offsets[sentence + 1])
+        query_count, key_count = q_rows.stop - q_rows.start, k_rows.stop - k_rows.start
+        _transpose(queries[q_rows], columns)
+        copy(keys_values[k_rows, :width], keys, 0)
         weights = scores[:key_count, :query_count]
         for start in range(0, width, width // heads):
             head = slice(start, start + width // heads)
             values = slice(width + head.start, width + head.stop)
             _product(keys[:key_count, head], columns[head, :query_count], weights)
             _softmax(weights, scale, causal)
-            _product(weights.T, keys_values[seen, values], contexts[asking, head])
+            _product(weights.T, keys_values[k_rows, values], contexts[q_rows, head])
 
 
 @kernel
@@ -147,20 +147,20 @@ def attend_backward(
     scores, d_scores = _scratch(most_keys, most_queries), _scratch(most_keys, most_queries)
     memory = _scratch(most_keys, 2 * width)
     for sentence in range(len(query_offsets) - 1):
-        asking = slice(query_offsets[sentence], query_offsets[sentence + 1])
-        seen = slice(key_offsets[sentence], key_offsets[sentence + 1])
-        query_count, key_count = asking.stop - asking.start, seen.stop - seen.start
-        _transpose(queries[asking], columns)
-        _transpose(d_contexts[asking], d_columns)
-        copy(keys_values[seen], memory, 0)
+        q_rows = slice(query_offsets[sentence], query_offsets[sentence + 1])
+        k_rows = slice(key_offsets[sentence], key_offsets[sentence + 1])
+        query_count, key_count = q_rows.stop - q_rows.start, k_rows.stop - k_rows.start
+        _transpose(queries[q_rows], columns)
+        _transpose(d_contexts[q_rows], d_columns)
+        copy(keys_values[k_rows], memory, 0)
         weights, gradient = scores[:key_count, :query_count], d_scores[:key_count, :query_count]
         for start in range(0, width, width // heads):
             head = slice(start, start + width // heads)
             values = slice(width + head.start, width + head.stop)
             _product(memory[:key_count, head], columns[head, :query_count], weights)
             _softmax(weights, scale, causal)
-            _product(weights, d_contexts[asking, head], d_keys_values[seen, values])
+            _product(weights, d_contexts[q_rows, head], d_keys_values[k_rows, values])
             _product(memory[:key_count, values], d_columns[head, :query_count], gradient)
             _softmax_backward(weights, gradient, scale)
-            _product(gradient, queries[asking, head], d_keys_values[seen, head])
-            _product(gradient.T, memory[:key_count, head], d_queries[asking, head])
+            _product(gradient, queries[q_rows, head], d_keys_values[k_rows, head])
+            _product(gradient.T, memory[:key_count, head], d_queries[q_rows, head])

@@ -15,7 +15,7 @@ from nmtkit.models.embeddings import sinusoids
 from nmtkit.text.tokenizer import Tokenizer
 
 USAGE_FILE = "nmtkit.json"
-_NEVER = -10_000  # A logit that no softmax gives any probability, and that float16 holds.
+_MASKED_LOGIT = -10_000  # A logit that no softmax gives any probability, and that float16 holds.
 
 
 def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str | None) -> None:
@@ -50,13 +50,13 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
         relative_attention_bias=config.positions == "relative",
         rms_norm=config.norm == "rms",
     )
-    _Filler(config, checkpoint.weights).fill(spec)
+    _WeightCopier(config, checkpoint.weights).copy_into(spec)
     source, target = checkpoint.tokenizers
     pieces = _vocabulary(target, checkpoint.tags, config.target_vocab_size)
     if config.output_bias and pieces[checkpoint.start_id] == "<pad>":
         # Marian starts from this token, but was never trained not to write it.
         spec.decoder.projection.bias = spec.decoder.projection.bias.copy()
-        spec.decoder.projection.bias[checkpoint.start_id] = _NEVER
+        spec.decoder.projection.bias[checkpoint.start_id] = _MASKED_LOGIT
     spec.register_source_vocabulary(_vocabulary(source, checkpoint.tags, config.source_vocab_size))
     spec.register_target_vocabulary(pieces)
     first = checkpoint.start_id if config.lead_in_id is None else config.lead_in_id
@@ -98,11 +98,11 @@ def _vocabulary(tokenizer: Tokenizer, tags: tuple[str, ...], size: int) -> list[
     return named + [f"<unused_{token}>" for token in range(len(named), size)]
 
 
-class _Filler:
+class _WeightCopier:
     def __init__(self, config: TransformerConfig, weights: dict[str, Floats]) -> None:
         self.config, self.weights = config, weights
 
-    def fill(self, spec: Any) -> None:
+    def copy_into(self, spec: Any) -> None:
         weights = self.weights
         target_embedding = weights.get("decoder.embedding", weights["encoder.embedding"])
         spec.encoder.embeddings[0].weight = weights["encoder.embedding"]

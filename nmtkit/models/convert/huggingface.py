@@ -12,9 +12,8 @@ from urllib.parse import quote
 from nmtkit.errors import DownloadError, NmtkitError
 from nmtkit.files import cache_folder, locked, staged
 from nmtkit.models.checkpoint import CONFIG_FILE, Checkpoint
-from nmtkit.models.convert.fairseq_layout import import_m2m100, import_marian
+from nmtkit.models.convert.architectures import import_m2m100, import_marian, import_t5
 from nmtkit.models.convert.folder import INDEX_SUFFIX, WEIGHT_FILES, ModelFolder
-from nmtkit.models.convert.t5 import import_t5
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""OPUS-MT, M2M100 and NLLB in transformers' layout, as settings of our Transformer."""
+"""T5, OPUS-MT, M2M100 and NLLB in transformers' layout, as settings of our Transformer."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,10 +18,22 @@ from nmtkit.text.tokenizer import (
     Tokenizers,
 )
 
-# They were trained on up to about 500 tokens, but on single sentences.
-MAX_SOURCE_LENGTH = 256
+# All of them were trained on up to about 500 tokens, but to translate single sentences.
+_MAX_SOURCE_LENGTH = 256
 
-_ACTIVATIONS: dict[str, Activation] = {
+# The translation tasks of T5's training mixture.
+_T5_LANGUAGES = {"de": "German", "fr": "French", "ro": "Romanian"}
+# MADLAD-400 is asked for a target language by a piece of its vocabulary.
+_MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:_[A-Za-z]+)?)>")
+_T5_ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gelu": "exact-gelu",
+    "gated-relu": "relu",
+    "gated-gelu": "gelu",
+    "gated-silu": "swish",
+}
+
+_FAIRSEQ_ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
     "swish": "swish",
     "silu": "swish",
@@ -33,9 +45,7 @@ _MARIAN_TAG = re.compile(r">>([\w-]+)<<")
 # Sound models lack a few rare pieces: opus-mt-zh-en lacks 39 of 32,000.
 _LEAST_COVERED = 0.9
 
-_SUBWORDS_FILE = "sentencepiece.bpe.model"
-# Either kind has a language's code as its only group that matches.
-_TAG = re.compile(r"__([a-z]{2,3})__|([a-z]{3}_[A-Z][a-z]{3})")
+_M2M100_TAG = re.compile(r"__([a-z]{2,3})__|([a-z]{3}_[A-Z][a-z]{3})")
 # Their tags follow the vocabulary in this order, which the model's files do not record.
 _M2M100_LANGUAGES = """
 af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he
@@ -45,9 +55,106 @@ zh zu
 """
 
 
-def convert(folder: ModelFolder, **particular: Any) -> tuple[TransformerConfig, dict[str, Floats]]:
-    """`particular` holds the fields of our configuration that tell the two models apart."""
-    shape = _shape(folder.settings) | particular
+def _language_tags(pattern: re.Pattern[str], pieces: Iterable[str]) -> dict[str, str]:
+    """Each language's tag. The one group of `pattern` that matches is the language's code."""
+    tags = filter(None, map(pattern.fullmatch, pieces))
+    return by_standard_code(("".join(tag.groups("")), tag[0]) for tag in tags)
+
+
+def import_t5(folder: ModelFolder) -> Checkpoint:
+    tokenizer = SentencePieceTokenizer(sentencepiece_model(folder, "spiece.model"))
+    settings, theirs = folder.settings, folder.weights()
+    tables = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
+    embedding = theirs.any_of("shared.weight", *tables)
+    weights = {"encoder.embedding": embedding} | theirs.untied_output(embedding)
+    config = _t5_config(settings, tied="output.weight" not in weights)
+    for name, sources in _t5_names(config).items():
+        weights[name] = theirs.stacked([f"{source}.weight" for source in sources])
+    tags = _language_tags(_MADLAD_TAG, tokenizer.pieces())
+    directions = tuple(Direction(ANY_LANGUAGE, code, tag) for code, tag in tags.items())
+    return Checkpoint(
+        config,
+        weights,
+        Tokenizers(tokenizer, tokenizer),
+        directions or _t5_directions(settings),
+        settings.get("decoder_start_token_id", 0),
+        _MAX_SOURCE_LENGTH,
+    )
+
+
+def _t5_config(settings: dict[str, Any], tied: bool) -> TransformerConfig:
+    feed_forward = settings.get("feed_forward_proj", "relu")
+    if feed_forward not in _T5_ACTIVATIONS:
+        raise NmtkitError(f"T5 models with a {feed_forward} feed-forward block are not supported.")
+    scales_output = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    return TransformerConfig(
+        source_vocab_size=settings["vocab_size"],
+        target_vocab_size=settings["vocab_size"],
+        encoder_layers=settings["num_layers"],
+        decoder_layers=settings.get("num_decoder_layers") or settings["num_layers"],
+        width=settings["d_model"],
+        feed_forward_width=settings["d_ff"],
+        heads=settings["num_heads"],
+        head_width=settings["d_kv"],
+        norm="rms",
+        norm_epsilon=settings["layer_norm_epsilon"],
+        activation=_T5_ACTIVATIONS[feed_forward],
+        gated=feed_forward.startswith("gated"),
+        biases=False,
+        positions="relative",
+        relative_buckets=settings["relative_attention_num_buckets"],
+        relative_reach=settings.get("relative_attention_max_distance", 128),
+        tie_output=tied,
+        scale_embeddings=False,
+        scale_attention=False,
+        scale_output=scales_output and settings["model_type"] == "t5",
+    )
+
+
+def _t5_names(config: TransformerConfig) -> dict[str, list[str]]:
+    """Each of our weights, and those of theirs that are stacked to make it."""
+    names = {}
+    for stack, depth in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
+        names[f"{stack}.norm.gain"] = [f"{stack}.final_layer_norm"]
+        names[f"{stack}.relative_bias"] = [
+            f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        ]
+        blocks = [("self_attention", "SelfAttention", ["q", "k", "v"], "o")]
+        if stack == "decoder":
+            blocks.append(("source_attention", "EncDecAttention", ["q"], "o"))
+        blocks.append(
+            ("feed_forward", "DenseReluDense", ["wi_0", "wi_1"] if config.gated else ["wi"], "wo")
+        )
+        for layer in range(depth):
+            for number, (block, module, inputs, output) in enumerate(blocks):
+                ours, theirs = f"{stack}.{layer}.{block}", f"{stack}.block.{layer}.layer.{number}"
+                names[f"{ours}.norm.gain"] = [f"{theirs}.layer_norm"]
+                names[f"{ours}.input.weight"] = [f"{theirs}.{module}.{each}" for each in inputs]
+                names[f"{ours}.output.weight"] = [f"{theirs}.{module}.{output}"]
+    for layer in range(config.decoder_layers):
+        module = f"decoder.block.{layer}.layer.1.EncDecAttention"
+        names[f"decoder.{layer}.memory.weight"] = [f"{module}.k", f"{module}.v"]
+    return names
+
+
+def _t5_directions(settings: dict[str, Any]) -> tuple[Direction, ...]:
+    declared = [
+        Direction(pair[1], pair[2], task["prefix"].strip())
+        for name, task in (settings.get("task_specific_params") or {}).items()
+        if (pair := re.fullmatch(r"translation_(\w+)_to_(\w+)", name)) and "prefix" in task
+    ]
+    usual = [
+        Direction("en", code, f"translate English to {name}:")
+        for code, name in _T5_LANGUAGES.items()
+    ]
+    return tuple(declared or usual)
+
+
+def _convert_fairseq(
+    folder: ModelFolder, **particular: Any
+) -> tuple[TransformerConfig, dict[str, Floats]]:
+    """Marian and M2M100 both have fairseq's layers. `particular` has the settings that differ."""
+    shape = _fairseq_shape(folder.settings) | particular
     theirs = folder.weights()
     tables = [f"model.{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
     source = theirs.any_of(tables[0], "model.shared.weight", tables[1], "lm_head.weight")
@@ -78,8 +185,8 @@ def _uses_stored_output(settings: dict[str, Any]) -> bool:
     return major >= 5 or not settings.get("tie_word_embeddings", True)
 
 
-def _shape(settings: dict[str, Any]) -> dict[str, Any]:
-    if (activation := settings["activation_function"]) not in _ACTIVATIONS:
+def _fairseq_shape(settings: dict[str, Any]) -> dict[str, Any]:
+    if (activation := settings["activation_function"]) not in _FAIRSEQ_ACTIVATIONS:
         raise NmtkitError(f"Models with the activation {activation} are not supported.")
     for size in "attention_heads", "ffn_dim":
         if settings[f"encoder_{size}"] != settings[f"decoder_{size}"]:
@@ -90,7 +197,7 @@ def _shape(settings: dict[str, Any]) -> dict[str, Any]:
         "width": settings["d_model"],
         "feed_forward_width": settings["encoder_ffn_dim"],
         "heads": settings["encoder_attention_heads"],
-        "activation": _ACTIVATIONS[activation],
+        "activation": _FAIRSEQ_ACTIVATIONS[activation],
         "scale_embeddings": settings["scale_embedding"],
     }
 
@@ -101,7 +208,7 @@ def their_names(config: TransformerConfig) -> dict[str, list[str]]:
     for stack, depth in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
         modules = {"norm": ["layer_norm"]} if config.norm_position == "pre" else {}
         for layer in range(depth):
-            for ours, parts in _layer_modules(stack).items():
+            for ours, parts in _fairseq_layer(stack).items():
                 modules[f"{layer}.{ours}"] = [f"layers.{layer}.{part}" for part in parts]
         for ours, parts in modules.items():
             factor = "gain" if ours.endswith("norm") else "weight"
@@ -111,7 +218,7 @@ def their_names(config: TransformerConfig) -> dict[str, list[str]]:
     return weights
 
 
-def _layer_modules(stack: str) -> dict[str, list[str]]:
+def _fairseq_layer(stack: str) -> dict[str, list[str]]:
     """Each of our modules, and those of theirs that are stacked to make it."""
     modules = {
         "self_attention.norm": ["self_attn_layer_norm"],
@@ -142,10 +249,10 @@ def import_marian(folder: ModelFolder) -> Checkpoint:
     )
     _refuse_uncovered(folder, tokenizers.source)
     shared = settings.get("share_encoder_decoder_embeddings", True)
-    config, weights = convert(folder, norm_position="post", share_embeddings=shared)
-    directions = _directions(folder, source_ids)
+    config, weights = _convert_fairseq(folder, norm_position="post", share_embeddings=shared)
+    directions = _marian_directions(folder, source_ids)
     start_id = settings["decoder_start_token_id"]
-    return Checkpoint(config, weights, tokenizers, directions, start_id, MAX_SOURCE_LENGTH)
+    return Checkpoint(config, weights, tokenizers, directions, start_id, _MAX_SOURCE_LENGTH)
 
 
 def _refuse_uncovered(folder: ModelFolder, source: Tokenizer) -> None:
@@ -158,17 +265,15 @@ def _refuse_uncovered(folder: ModelFolder, source: Tokenizer) -> None:
         )
 
 
-def _directions(folder: ModelFolder, ids: IdMap) -> tuple[Direction, ...]:
+def _marian_directions(folder: ModelFolder, ids: IdMap) -> tuple[Direction, ...]:
     names = (folder.tokenizer_settings.get(f"{side}_lang") for side in Tokenizers._fields)
-    source, target = _languages(names)
-    tags = by_standard_code(
-        (tag[1], tag[0]) for tag in map(_MARIAN_TAG.fullmatch, ids.controls) if tag
-    )
+    source, target = _marian_languages(names)
+    tags = _language_tags(_MARIAN_TAG, ids.controls)
     tagged = tuple(Direction(source, code, tag) for code, tag in tags.items())
     return tagged or (Direction(source, target),)
 
 
-def _languages(names: Iterable[str | None]) -> Iterator[str]:
+def _marian_languages(names: Iterable[str | None]) -> Iterator[str]:
     """OPUS-MT also names groups, such as ROMANCE, `de_nl` or `gmw`, without their members."""
     from langcodes import tag_is_valid
     from langcodes.registry_parser import parse_registry
@@ -183,21 +288,20 @@ def _languages(names: Iterable[str | None]) -> Iterator[str]:
 
 def import_m2m100(folder: ModelFolder) -> Checkpoint:
     _refuse_other_tagging(folder)
-    model = sentencepiece_model(folder, _SUBWORDS_FILE)
+    model = sentencepiece_model(folder, "sentencepiece.bpe.model")
     is_nllb = not (folder.path / "vocab.json").exists()
-    ids = IdMap.of(_nllb_ids(folder, model) if is_nllb else _m2m100_ids(folder), _TAG)
-    tags = filter(None, map(_TAG.fullmatch, ids.controls))
-    if not (languages := by_standard_code((tag[1] or tag[2], tag[0]) for tag in tags)):
+    ids = IdMap.of(_nllb_ids(folder, model) if is_nllb else _m2m100_ids(folder), _M2M100_TAG)
+    if not (languages := _language_tags(_M2M100_TAG, ids.controls)):
         raise NmtkitError(
             f"{folder.path} names no languages: it lacks M2M100's vocab.json or NLLB's "
             f"{FAST_FILE}. Save the tokenizer beside the model."
         )
     # The decoder reads their start token and then the target's tag, which is our start token.
     start_id = folder.settings["decoder_start_token_id"]
-    config, weights = convert(folder, sinusoids="fairseq", lead_in_id=start_id)
+    config, weights = _convert_fairseq(folder, sinusoids="fairseq", lead_in_id=start_id)
     tokenizer = MappedTokenizer(model, ids)
     tokenizers = Tokenizers(tokenizer, tokenizer)
-    return Checkpoint(config, weights, tokenizers, (), start_id, MAX_SOURCE_LENGTH, languages)
+    return Checkpoint(config, weights, tokenizers, (), start_id, _MAX_SOURCE_LENGTH, languages)
 
 
 def _refuse_other_tagging(folder: ModelFolder) -> None:
