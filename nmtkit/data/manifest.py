@@ -130,25 +130,6 @@ def mark_unfinished(folder: Path, files: set[str]) -> None:
     _write(folder, unfinished=sorted(files))
 
 
-def describe_corpus(
-    source_lang: str,
-    target_lang: str,
-    splits: dict[str, dict[str, Any]],
-    weight: float = 1.0,
-    name: str = "",
-    split_names: dict[str, str] | None = None,
-) -> dict[str, Any]:
-    """An entry for `write_manifest`, from each split's stream descriptions by name."""
-    return {
-        "name": name,
-        "source_lang": source_lang,
-        "target_lang": target_lang,
-        "weight": weight,
-        "splits": {name: {"streams": streams} for name, streams in splits.items()},
-        "split_names": {key: name for key, name in (split_names or {}).items() if key in splits},
-    }
-
-
 def owned_files(folder: Path) -> set[str]:
     """The names of the files that make up the data folder, if it is one."""
     if not (manifest := _read_manifest(folder)):

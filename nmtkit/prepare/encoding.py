@@ -1,70 +1,85 @@
 """From blocks of sentence pairs to the streams of a split."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nmtkit.config.preparation import CorpusConfig
 from nmtkit.data.shards import Integers, NumbersWriter, TokenStreamWriter
-from nmtkit.prepare.bulk import BulkEncoder, Sentences
-from nmtkit.prepare.filtering import LengthFilter, Verdict
-from nmtkit.prepare.parallel_text import Pair
-from nmtkit.text.tokenizer import Tokenizers, normalize
+from nmtkit.prepare.corpora import Pair
+from nmtkit.prepare.filtering import PairFilter, PairStatus
+from nmtkit.text.documents import DocumentBoundaries, document_name
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 
-SIDES = Tokenizers._fields
+_CACHED_WORDS = 200_000
+# Anything longer is unlikely to recur: it is a URL, or a sentence of a language without spaces.
+_LONGEST_CACHED = 32
+_LINE_END, _LINE_END_ID = "\n", -1
+
+
+class EncodedLines(NamedTuple):
+    """Token ids end to end, without end tokens."""
+
+    ids: Integers
+    lengths: Integers
+
+
+class CachingEncoder(dict[str, bytes]):
+    """Gives the ids of `Tokenizer.encode` faster, by keeping each word's as packed integers."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def encode(self, lines: Sequence[str]) -> EncodedLines:
+        if not self._tokenizer.encodes_words_alone:
+            sentences = self._tokenizer.encode(lines)
+            lengths = np.fromiter(map(len, sentences), np.int32)
+            return EncodedLines(np.fromiter(chain.from_iterable(sentences), np.int32), lengths)
+        words = f" {_LINE_END} ".join([*self._tokenizer.prepare(lines), ""]).split(" ")
+        ids = np.frombuffer(b"".join(map(self.__getitem__, words)), np.int32)
+        ends = ids == _LINE_END_ID
+        return EncodedLines(ids[~ends], np.diff(np.flatnonzero(ends), prepend=-1) - 1)
+
+    def __missing__(self, word: str) -> bytes:
+        ids = [_LINE_END_ID] if word == _LINE_END else self._tokenizer.encode_prepared(word)
+        packed = array("i", ids).tobytes()
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_CACHED:
+            self[word] = packed
+        return packed
 
 
 class EncodedBlock(NamedTuple):
-    source: Sentences
-    target: Sentences
-    verdicts: Integers
-    beside: list[list[str]]  # The lines of each side file.
+    sides: list[EncodedLines]
+    statuses: Integers
+    side_lines: Sequence[str]  # Each pair's document, or the number of its picture.
 
 
-@dataclass(frozen=True)
 class PairEncoder:
     """What a worker does to a block. Without a filter, every pair is kept."""
 
-    tokenizers: Tokenizers
-    filter: LengthFilter | None = None
-    held_out: tuple[frozenset[str], ...] = ()  # Sources, and perhaps targets, to leave out.
-    captions: bool = False  # Each source is a picture's path, and is stored as an empty sentence.
+    def __init__(
+        self, tokenizers: Tokenizers, captions: bool, pair_filter: PairFilter | None
+    ) -> None:
+        self._encoders = list(map(CachingEncoder, tokenizers))
+        self._captions, self._filter = captions, pair_filter
 
     def __call__(self, pairs: Sequence[Pair]) -> EncodedBlock:
-        columns = list(map(list, zip(*pairs, strict=True)))
-        texts = [""] * len(pairs) if self.captions else columns[0], columns[1]
-        source, target = map(BulkEncoder.encode, self._encoders, texts)
-        if self.filter is None:
-            return EncodedBlock(source, target, np.full(len(pairs), Verdict.KEPT), columns[2:])
-        verdicts = self.filter.judge(source.lengths, target.lengths)
-        for held_out, lines in zip(self.held_out, columns, strict=False):
-            verdicts[[normalize(line) in held_out for line in lines]] = Verdict.HELD_OUT
-        return EncodedBlock(source, target, verdicts, columns[2:])
-
-    @cached_property
-    def _encoders(self) -> list[BulkEncoder]:
-        return [BulkEncoder(tokenizer) for tokenizer in self.tokenizers]
-
-
-class DocumentWriter(NumbersWriter):
-    """Numbers the documents. One ends where a pair is dropped, since the next lacks its context."""
-
-    _number = 0
-    _previous: str | None = None
-
-    def add(self, names: list[str], kept: NDArray[np.bool_]) -> None:
-        numbers = []
-        for name, is_kept in zip(map(normalize, names), kept.tolist(), strict=True):
-            self._number += name != self._previous
-            self._previous = name if is_kept else None
-            numbers.append(self._number)
-        self.append(np.array(numbers)[kept])
+        columns = list(zip(*pairs, strict=True))
+        # A caption's source is a picture's path, and is stored as an empty sentence.
+        texts = [""] * len(pairs) if self._captions else columns[0], columns[1]
+        source, target = sides = list(map(CachingEncoder.encode, self._encoders, texts))
+        statuses: Integers = np.full(len(pairs), PairStatus.KEPT)
+        if self._filter:
+            compared = target if self._captions else source
+            statuses = self._filter.classify(compared.lengths, target.lengths, columns)
+        return EncodedBlock(sides, statuses, columns[2] if columns[2:] else ())
 
 
 class SplitWriter:
@@ -73,34 +88,47 @@ class SplitWriter:
     def __init__(
         self, folder: Path, name: str, tokenizers: Tokenizers, config: CorpusConfig
     ) -> None:
-        self._folder, self._name, self._tokenizers = folder, name, tokenizers._asdict()
-        self._context, self._images = config.context, config.images
+        self._folder, self._name, self._config = folder, name, config
+        self._tokenizers: dict[str, Tokenizer] = tokenizers._asdict()
+        self._tokens = {
+            side: TokenStreamWriter(folder, f"{name}.{side}", tokenizer.size)
+            for side, tokenizer in self._tokenizers.items()
+        }
+        self._numbered = "documents" if config.context else "pictures"
+        self._numbers = NumbersWriter(folder, f"{name}.{self._numbered}")
+        self._boundaries, self._document = DocumentBoundaries(), 0
+        self._unknown: Counter[str] = Counter()
         self.pictures_needed = 0  # One more than the highest number.
         self.streams: dict[str, dict[str, Any]] = {}
-        self.counts: Counter[Verdict] = Counter()
-        self.first_pair: dict[Verdict, int] = {}  # Counted from 1.
-        self.unknown_tokens = dict.fromkeys(SIDES, 0)
+        self.counts: Counter[int] = Counter()  # By status.
+        self.first_pair: dict[int, int] = {}  # Of each status, counted from 1.
 
-    def write_tokens(self, blocks: Iterable[EncodedBlock]) -> None:
-        documents = DocumentWriter(self._folder, f"{self._name}.documents")
-        pictures = NumbersWriter(self._folder, f"{self._name}.pictures")
-        with self._open("source") as source, self._open("target") as target:
-            for block in blocks:
-                self._count(block.verdicts)
-                kept = block.verdicts == Verdict.KEPT
-                self._append("source", source, block.source.select(kept))
-                self._append("target", target, block.target.select(kept))
-                if self._context:
-                    documents.add(block.beside[0], kept)
-                if self._images:
-                    numbers = np.array(list(map(int, block.beside[0])))
-                    pictures.append(numbers[kept])
-                    self.pictures_needed = max(self.pictures_needed, int(numbers.max()) + 1)
-        self.streams = {"source": source.description(), "target": target.description()}
-        if self._context:
-            self.streams["documents"] = documents.description() | {"context": self._context}
-        if self._images:
-            self.streams["pictures"] = pictures.description()
+    def __enter__(self) -> "SplitWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._tokens["source"], self._tokens["target"]:
+            self.streams = {side: writer.description() for side, writer in self._tokens.items()}
+        if self._config.context or self._config.images:
+            context = {"context": self._config.context} if self._config.context else {}
+            self.streams[self._numbered] = self._numbers.description() | context
+
+    def append(self, block: EncodedBlock) -> None:
+        self._count(block.statuses)
+        kept = block.statuses == PairStatus.KEPT
+        for side, (ids, lengths) in zip(self._tokens, block.sides, strict=True):
+            ids, lengths = ids[np.repeat(kept, lengths)], lengths[kept]
+            tokenizer = self._tokenizers[side]
+            ended = np.insert(ids, lengths.cumsum(), tokenizer.end_id)
+            self._tokens[side].append(ended, lengths + 1)
+            self._unknown[side] += int((ids == tokenizer.unknown_id).sum())
+        if self._config.context:
+            numbers = list(map(self._document_number, block.side_lines, kept.tolist()))
+            self._numbers.append(np.array(numbers)[kept])
+        if self._config.images:
+            numbers = list(map(int, block.side_lines))
+            self._numbers.append(np.array(numbers)[kept])
+            self.pictures_needed = max(self.pictures_needed, max(numbers) + 1)
 
     def write_text(self, pairs: Iterable[Pair]) -> None:
         """Keep the lines beside their tokens, for scoring."""
@@ -111,22 +139,21 @@ class SplitWriter:
 
     def report(self) -> dict[str, int]:
         return {
-            "pairs": self.counts[Verdict.KEPT],
-            **{f"{side}_tokens": self.streams[side]["tokens"] for side in SIDES},
-            **{f"{side}_unknown": self.unknown_tokens[side] for side in SIDES},
+            "pairs": self.counts[PairStatus.KEPT],
+            **{f"{side}_tokens": self.streams[side]["tokens"] for side in self._tokens},
+            **{f"{side}_unknown": self._unknown[side] for side in self._tokens},
         }
 
-    def _open(self, side: str) -> TokenStreamWriter:
-        return TokenStreamWriter(self._folder, f"{self._name}.{side}", self._tokenizers[side].size)
+    def _document_number(self, name: str, is_kept: bool) -> int:
+        """A document ends where a pair is dropped, since the next would lack its context."""
+        self._document += self._boundaries.begins(document_name(name))
+        if not is_kept:
+            self._boundaries.end()
+        return self._document
 
-    def _append(self, side: str, writer: TokenStreamWriter, sentences: Sentences) -> None:
-        (ids, lengths), tokenizer = sentences, self._tokenizers[side]
-        writer.append(np.insert(ids, lengths.cumsum(), tokenizer.end_id), lengths + 1)
-        self.unknown_tokens[side] += int((ids == tokenizer.unknown_id).sum())
-
-    def _count(self, verdicts: Integers) -> None:
+    def _count(self, statuses: Integers) -> None:
         before = self.counts.total()
-        found = np.unique(verdicts, return_index=True, return_counts=True)
-        for verdict, first, count in zip(*(array.tolist() for array in found), strict=True):
-            self.first_pair.setdefault(Verdict(verdict), before + first + 1)
-            self.counts[Verdict(verdict)] += count
+        found = np.unique(statuses, return_index=True, return_counts=True)
+        for status, first, count in zip(*(each.tolist() for each in found), strict=True):
+            self.first_pair.setdefault(status, before + first + 1)
+            self.counts[status] += count

@@ -1,4 +1,4 @@
-"""The pictures that corpora name: numbered as the text is read, and looked at once each."""
+"""The pictures that corpora name: numbered as the text is read, and encoded once each."""
 
 import hashlib
 import logging
@@ -14,7 +14,7 @@ from nmtkit.data.manifest import DataFolder
 from nmtkit.data.shards import FILES, NO_PICTURE, PictureStore
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.parallel import ProgressBar, in_blocks
-from nmtkit.prepare.parallel_text import Pair, ParallelText
+from nmtkit.prepare.corpora import Pair, ParallelText
 from nmtkit.text.lines import input_name
 from nmtkit.vision.files import PictureFile
 
@@ -92,11 +92,11 @@ class PictureCollector:
             reused = counted(len(known.keys() & self._numbers.keys()), "picture")
             logger.info(f"Taking the features of {reused} from {self._config.reuse_images}.")
         pairs = zip(self._numbers, self._pictures, strict=True)
-        new = self._looked_at(picture for digest, picture in pairs if digest not in known)
+        new = self._computed(picture for digest, picture in pairs if digest not in known)
         for digest in self._numbers:
             yield earlier.grids([known[digest]]) if earlier and digest in known else next(new)
 
-    def _looked_at(self, pictures: Iterable[PictureFile]) -> Iterator[np.ndarray]:
+    def _computed(self, pictures: Iterable[PictureFile]) -> Iterator[np.ndarray]:
         for block in in_blocks(pictures, _PICTURES_AT_ONCE * self._config.cores):
             yield from self._network.grids(block)
 

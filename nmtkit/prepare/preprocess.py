@@ -3,8 +3,10 @@
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +18,25 @@ from nmtkit.config.preparation import (
     VocabularyConfig,
 )
 from nmtkit.data.batches import training_shares
-from nmtkit.data.manifest import TRAINED_ON, DataFolder, describe_corpus, write_manifest
+from nmtkit.data.manifest import TRAINED_ON, DataFolder, write_manifest
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.parallel import ProgressBar, in_blocks, map_blocks
-from nmtkit.prepare.corpora import Finder, Training
+from nmtkit.prepare.corpora import (
+    Pair,
+    ParallelText,
+    TrainingCorpus,
+    find_training,
+    read_evaluation,
+)
 from nmtkit.prepare.destination import replacing
-from nmtkit.prepare.encoding import EncodedBlock, PairEncoder, SplitWriter
-from nmtkit.prepare.filtering import LengthFilter, Verdict
-from nmtkit.prepare.holdout import Selection, report_holdout
-from nmtkit.prepare.parallel_text import Pair, ParallelText, Unchanging
+from nmtkit.prepare.encoding import PairEncoder, SplitWriter
+from nmtkit.prepare.filtering import PairFilter, PairStatus, fit_filter, held_out_lines
 from nmtkit.prepare.pictures import PictureCollector
 from nmtkit.prepare.sampling import Sample
-from nmtkit.prepare.tokenizing import TokenizerMaker
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers
+from nmtkit.prepare.vocabulary import check_given_tokenizer, fit_moses, learn_vocabulary
+from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
-_DROPS = (Verdict.EMPTY, Verdict.TOO_LONG, Verdict.MISMATCHED)
+_DROPS = (PairStatus.EMPTY, PairStatus.TOO_LONG, PairStatus.MISMATCHED)
 
 logger = logging.getLogger(__name__)
 
@@ -44,41 +50,41 @@ class Preprocessor:
     test: list[str]
     corpus: CorpusConfig
     vocabulary: VocabularyConfig
-    bpe: Tokenizer | Tokenizers | None
+    bpe: Tokenizer | Tokenizers | None  # A vocabulary alone, or all of a model's steps.
     encoding: str
     runtime: PictureConfig
     progress: ProgressBar
 
     def run(self, destination: Path) -> dict[str, Any]:
         """Write the data folder, and return a report."""
-        maker = TokenizerMaker(
-            self.corpus, self.vocabulary, self.bpe, self.runtime.cores, self.progress
-        )
-        finder = Finder(self.corpus, self.encoding)
-        trains = finder.training(self.texts)
+        if self.bpe:
+            check_given_tokenizer(self.bpe, self.corpus, self.vocabulary)
+        corpora = find_training(self.texts, self.corpus, self.encoding)
         pictures = PictureCollector(self.runtime, self.progress) if self.corpus.images else None
-        copy, read = (
-            (pictures.numbered, pictures.rows) if pictures else (ParallelText.rereadable, iter)
-        )
+        copy = pictures.numbered if pictures else ParallelText.rereadable
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
-            copies = (copy(each.text, Path(tempfile.mkdtemp(dir=scratch))) for each in trains)
-            texts = list(map(Unchanging, copies))
-            evaluation = finder.evaluation(self._prefixes, read)
-            totals, tokenizers, selections = self._survey(texts, trains, maker)
-            encoders = self._encoders(tokenizers, selections)
+            corpora = [
+                each._replace(text=copy(each.text, Path(tempfile.mkdtemp(dir=scratch))))
+                for each in corpora
+            ]
+            read = pictures.rows if pictures else iter
+            evaluation = read_evaluation(self._prefixes, self.corpus, self.encoding, read)
+            totals, tokenizers, filters, held_out = self._first_pass(corpora)
             written: list[Splits] = []
-            for number, (train, text, total) in enumerate(zip(trains, texts, totals, strict=True)):
-                pair, name = train.text.languages, f"train{number + 1}" if number else "train"
-                splits = {"train": self._write(folder, name, pair, text, total, encoders[pair])}
-                _report_drops(splits["train"], selections[pair].filter, str(train.text))
-                if (given := evaluation.pop(pair, None)) is not None:
-                    held_out = selections[pair].held_out
-                    whole = ({"valid": held_out} if held_out else {}) | given
-                    splits |= self._write_whole(folder, pair, whole, tokenizers)
+            for number, ((*_, text), total) in enumerate(zip(corpora, totals, strict=True)):
+                pair, name = text.languages, f"train{number + 1}" if number else "train"
+                write = partial(self._write, folder, pair, tokenizers)
+                splits = {"train": write(name, text.verified(), total, filters[pair])}
+                _report_drops(splits["train"], filters[pair], text)
+                # A language pair's other splits go with its first corpus.
+                valid = {"valid": rows} if (rows := held_out.pop(pair, None)) else {}
+                for name, rows in (valid | evaluation.pop(pair, {})).items():
+                    splits[name] = write(name, rows, len(rows))
+                    splits[name].write_text(rows)
                 written.append(splits)
             store = pictures.write(folder, _pictures_trained_on(written)) if pictures else None
-            write_manifest(folder, tokenizers, list(map(self._describe, trains, written)), store)
-            report = _report(DataFolder.open(folder, splits=()), trains, written)
+            write_manifest(folder, tokenizers, list(map(self._describe, corpora, written)), store)
+            report = _report(DataFolder.open(folder, splits=()), corpora, written)
         return {"destdir": str(destination)} | report
 
     @property
@@ -90,94 +96,88 @@ class Preprocessor:
             for number, prefix in enumerate(prefixes)
         }
 
-    def _describe(self, train: Training, splits: Splits) -> dict[str, Any]:
-        streams = {name: writer.streams for name, writer in splits.items()}
-        name = Path(train.prefix).name if self.texts[1:] else ""
-        names = {split: Path(prefix).name for split, prefix in self._prefixes.items()}
-        return describe_corpus(*train.text.languages, streams, train.weight, name, names)
+    def _describe(self, corpus: TrainingCorpus, splits: Splits) -> dict[str, Any]:
+        """The manifest's entry."""
+        prefixes = self._prefixes.items()
+        return {
+            "name": Path(corpus.prefix).name if self.texts[1:] else "",
+            "source_lang": corpus.text.languages[0],
+            "target_lang": corpus.text.languages[1],
+            "weight": corpus.weight,
+            "splits": {name: {"streams": writer.streams} for name, writer in splits.items()},
+            "split_names": {name: Path(prefix).name for name, prefix in prefixes if name in splits},
+        }
 
-    def _survey(
-        self, texts: list[Unchanging], trains: list[Training], maker: TokenizerMaker
-    ) -> tuple[list[int], Tokenizers, dict[Languages, Selection]]:
-        """Each text's length, tokenizers that suit them all, and each language pair's selection."""
+    def _first_pass(
+        self, corpora: list[TrainingCorpus]
+    ) -> tuple[list[int], Tokenizers, dict[Languages, PairFilter], dict[Languages, list[Pair]]]:
+        """Each corpus's length, the tokenizers, and each language pair's filter and holdout."""
         megabytes, pairs = self.vocabulary.sample_mb, self.corpus.language_pairs
         width = 3 if self.corpus.images else 2
         whole, totals, seen = Sample(megabytes, width), [], set()
         firsts: dict[Languages, Sample] = {}
-        for rows, train in zip(texts, trains, strict=True):
-            text = rows.text
+        for *_, text in corpora:
             files = frozenset(text.paths), frozenset(text.languages)
             samples = [] if files in seen else [whole]  # A reversed pair has nothing new.
             seen.add(files)
             if text.languages not in firsts:
-                own = Sample(megabytes / len(pairs), width) if texts[1:] else samples.pop()
+                own = Sample(megabytes / len(pairs), width) if corpora[1:] else samples.pop()
                 samples.append(firsts.setdefault(text.languages, own))
-            totals.append(self._sample(rows, str(train.text), samples))
-        tokenizers = maker.fit(whole)
+            totals.append(self._sample(text, samples))
+        tokenizers = self.bpe if isinstance(self.bpe, Tokenizers) else self._fit(whole, self.bpe)
         config = replace(self.corpus, holdout=0) if self.valid else self.corpus
-        selections = {pair: Selection.of(firsts[pair], tokenizers, config) for pair in pairs}
-        return totals, tokenizers, selections
+        filters, held_out = {}, {}
+        for pair in pairs:
+            filters[pair], held_out[pair] = fit_filter(firsts[pair], tokenizers, config)
+        lines = () if self.valid else held_out_lines([*chain(*held_out.values())], config)
+        filters = {pair: each._replace(held_out=lines) for pair, each in filters.items()}
+        return totals, tokenizers, filters, held_out
 
-    def _sample(self, pairs: Iterable[Pair], name: str, samples: list[Sample]) -> int:
+    def _sample(self, text: ParallelText, samples: list[Sample]) -> int:
         total, any_whole = 0, False
         with self.progress("Reading", None, "pairs") as advance:
-            for block in in_blocks(pairs):
-                columns = list(zip(*block, strict=True))[: 3 if self.corpus.images else 2]
+            for block in in_blocks(text.verified()):
+                columns = list(zip(*block, strict=True))
                 for sample in samples:
                     sample.add(*columns)
                 any_whole = any_whole or any(row[0].strip() and row[1].strip() for row in block)
                 total += len(block)
                 advance(len(block))
         if not any_whole:
-            raise NmtkitError(f"No pair in {name} has text on both sides. Check --trainpref.")
-        logger.info(f"Read {counted(total, 'pair')} from {name}.")
+            raise NmtkitError(f"No pair in {text} has text on both sides. Check --trainpref.")
+        logger.info(f"Read {counted(total, 'pair')} from {text}.")
         return total
 
-    def _encoders(
-        self, tokenizers: Tokenizers, selections: dict[Languages, Selection]
-    ) -> dict[Languages, PairEncoder]:
-        held_out = [pair for selection in selections.values() for pair in selection.held_out]
-        if not self.valid:
-            report_holdout(len(held_out))
-        # Another language pair may hold the same sentences, on either side.
-        sides = 2 if len(selections) > 1 else 1
-        lines = frozenset(line for pair in held_out for line in pair[:sides])
-        left_out = (lines,) * sides if lines else ()
-        if self.corpus.images:
-            left_out = frozenset(), frozenset(), frozenset(pair[2] for pair in held_out)
-        return {
-            pair: PairEncoder(tokenizers, selection.filter, left_out, self.corpus.captions)
-            for pair, selection in selections.items()
-        }
-
-    def _write_whole(
-        self, folder: Path, pair: Languages, texts: dict[str, list[Pair]], tokenizers: Tokenizers
-    ) -> Splits:
-        splits, encoder = {}, PairEncoder(tokenizers, captions=self.corpus.captions)
-        for name, rows in texts.items():
-            splits[name] = self._write(folder, name, pair, rows, len(rows), encoder)
-            splits[name].write_text(rows)
-        return splits
+    def _fit(self, sample: Sample, given: Tokenizer | None) -> Tokenizers:
+        cores, steps, lines = self.runtime.cores, [], []
+        sides = list(zip(self.corpus.language_pairs[0], sample.columns(), strict=False))
+        for language, column in sides[1:] if self.corpus.captions else sides:
+            needed = column if self.corpus.truecase or not given else []
+            moses, column = fit_moses(language, needed, self.corpus, cores, self.progress)
+            steps.append(moses)
+            lines += column
+        learn = partial(learn_vocabulary, lines, sample, self.vocabulary, cores, self.progress)
+        model = given.model if given else learn()
+        return Tokenizers(*(SentencePieceTokenizer(model, steps[side]) for side in (0, -1)))
 
     def _write(
         self,
         folder: Path,
-        split: str,
         pair: Languages,
+        tokenizers: Tokenizers,
+        split: str,
         rows: Iterable[Pair],
         total: int,
-        encoder: PairEncoder,
+        pair_filter: PairFilter | None = None,
     ) -> SplitWriter:
-        name = f"{split}.{'-'.join(pair)}"
-        writer = SplitWriter(folder, name, encoder.tokenizers, self.corpus)
-        with self.progress(f"Encoding {split}", total, "pairs") as advance:
-
-            def blocks() -> Iterator[EncodedBlock]:
-                for block in map_blocks(encoder, rows, self.runtime.cores):
-                    yield block
-                    advance(len(block.verdicts))
-
-            writer.write_tokens(blocks())
+        encoder = PairEncoder(tokenizers, self.corpus.captions, pair_filter)
+        with (
+            self.progress(f"Encoding {split}", total, "pairs") as advance,
+            SplitWriter(folder, f"{split}.{'-'.join(pair)}", tokenizers, self.corpus) as writer,
+        ):
+            for block in map_blocks(encoder, rows, self.runtime.cores):
+                writer.append(block)
+                advance(len(block.statuses))
         return writer
 
 
@@ -187,17 +187,18 @@ def _pictures_trained_on(written: list[Splits]) -> int:
     return max(writer.pictures_needed for writer in writers)
 
 
-def _report(data: DataFolder, trains: list[Training], written: list[Splits]) -> dict[str, Any]:
+def _report(data: DataFolder, given: list[TrainingCorpus], written: list[Splits]) -> dict[str, Any]:
     counts = sum((splits["train"].counts for splits in written), Counter())
     together: dict[str, Counter[str]] = {}
     for splits in written:
         for name, writer in splits.items():
             together.setdefault(name, Counter()).update(writer.report())
+    shares = training_shares(data.corpora)
     return {
         "vocab_size": data.tokenizers.target.size,
         "pairs_read": counts.total(),
-        "held_out": counts[Verdict.HELD_OUT],
-        "dropped": {verdict.name.lower(): counts[verdict] for verdict in _DROPS},
+        "held_out": counts[PairStatus.HELD_OUT],
+        "dropped": {status.name.lower(): counts[status] for status in _DROPS},
         "pictures": data.pictures.count if data.pictures else 0,
         "splits": together,
         "corpora": [
@@ -209,22 +210,18 @@ def _report(data: DataFolder, trains: list[Training], written: list[Splits]) -> 
                 "pairs": len(corpus.splits["train"]),
                 "share": share,
             }
-            for train, corpus, share in zip(
-                trains, data.corpora, training_shares(data.corpora), strict=True
-            )
+            for train, corpus, share in zip(given, data.corpora, shares, strict=True)
         ],
     }
 
 
-def _report_drops(writer: SplitWriter, length_filter: LengthFilter, name: str) -> None:
-    for verdict in _DROPS:
-        if count := writer.counts[verdict]:
-            logger.info(
-                f"Dropped {counted(count, 'training pair')} "
-                f"{length_filter.explain(verdict)}, first at pair {writer.first_pair[verdict]:,}."
-            )
-    if not writer.counts[Verdict.KEPT]:
+def _report_drops(writer: SplitWriter, pair_filter: PairFilter, text: ParallelText) -> None:
+    for status, reason in pair_filter.reasons.items():
+        if count := writer.counts[status]:
+            first = f"first at pair {writer.first_pair[status]:,}"
+            logger.info(f"Dropped {counted(count, 'training pair')} {reason}, {first}.")
+    if not writer.counts[PairStatus.KEPT]:
         raise NmtkitError(
-            f"No training pair is left of {name}. "
+            f"No training pair is left of {text}. "
             "Give one sentence a line, or raise --max-length or --max-ratio."
         )

@@ -22,11 +22,12 @@ class Sample:
         self._random = np.random.default_rng(0)
 
     def add(self, *columns: Sequence[str]) -> None:
+        """Columns beyond the sample's width are ignored."""
         keys = self._random.random(len(columns[0]))
         self.rows_seen += len(keys)
         admitted = keys < self._key_limit
         sizes = np.zeros(admitted.sum(), np.int64)
-        for kept, column in zip(self._columns, columns, strict=True):
+        for kept, column in zip(self._columns, columns, strict=False):
             lines = list(map(normalize, compress(column, admitted.tolist())))
             sizes += np.fromiter(map(len, map(str.encode, lines)), np.int64) + 1
             kept += lines

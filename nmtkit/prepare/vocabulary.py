@@ -1,4 +1,4 @@
-"""Learning a SentencePiece model that gives text back as it was."""
+"""Fitting tokenizers to a sample: Moses steps, and a SentencePiece model that loses nothing."""
 
 import io
 import logging
@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from nmtkit.config.preparation import VocabularyConfig
+from nmtkit.config.preparation import IMAGES, CorpusConfig, VocabularyConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.files import refuse_overwriting, staged
-from nmtkit.parallel import ProgressBar
+from nmtkit.parallel import ProgressBar, map_blocks
 from nmtkit.prepare.sampling import Sample
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks
+from nmtkit.text.moses import Moses, count_casings, usually_lowercase
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 
 # Bytes of text and the vocabulary that suits them. Sizes between are interpolated.
 _SIZE_FOR_BYTES = {1e4: 500, 4e6: 8000, 1e8: 16000, 1e9: 32000}
@@ -78,6 +80,52 @@ def _check_output(output: Path) -> None:
             raise NmtkitError(
                 f"{output} is not a SentencePiece model and would be overwritten. {remedy}"
             ) from error
+
+
+def check_given_tokenizer(
+    given: Tokenizer | Tokenizers, corpus: CorpusConfig, vocabulary: VocabularyConfig
+) -> None:
+    """Refuse options that contradict --bpe, which is a vocabulary or a model's tokenizers."""
+    if vocabulary.vocab_size or vocabulary.model_type != VocabularyConfig.model_type:
+        raise NmtkitError("--bpe gives the vocabulary. Leave out --vocab-size and --model-type.")
+    if not isinstance(given, Tokenizers):
+        return
+    if corpus.truecase or corpus.tokenizer != CorpusConfig.tokenizer:
+        raise NmtkitError(
+            "The model that --bpe names settles --tokenizer and --truecase. Leave them out."
+        )
+    sides = (zip(pair, given, strict=True) for pair in corpus.language_pairs)
+    for language, tokenizer in chain.from_iterable(sides):
+        if tokenizer.moses and language not in (tokenizer.moses.language, IMAGES):
+            raise NmtkitError(
+                f"The model that --bpe names has Moses rules for {tokenizer.moses.language}, "
+                f"not {language}. Give -s and -t the model's languages."
+            )
+
+
+def fit_moses(
+    language: str, lines: list[str], config: CorpusConfig, cores: int, progress: ProgressBar
+) -> tuple[Moses | None, list[str]]:
+    """The steps before subwords, if any, and the lines after them."""
+
+    def apply(moses: Moses, label: str) -> list[str]:
+        changed: list[str] = []
+        with progress(f"{label} {language}", len(lines), "lines") as advance:
+            for block in map_blocks(moses.apply, lines, cores):
+                changed += block
+                advance(len(block))
+        return changed
+
+    tokenize, words = config.tokenizer == "moses", None
+    if tokenize and lines:
+        lines = apply(Moses(language, tokenize), "Tokenizing")
+    if config.truecase:
+        casings: Counter[str] = Counter()
+        for block in map_blocks(count_casings, lines, cores):
+            casings.update(block)
+        words = usually_lowercase(casings)
+        lines = apply(Moses(language, False, words), "Truecasing")
+    return Moses(language, tokenize, words) if tokenize or config.truecase else None, lines
 
 
 def learn_vocabulary(

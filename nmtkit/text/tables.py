@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -189,6 +189,25 @@ class Table:
         first, last = self.titles[0].line, self.titles[-1].line
         lines = f"line {first}" if first == last else f"lines {first} to {last}"
         return f"{self.name}: skipping {lines} as a title."
+
+    def text(self, written: str) -> str:
+        """A cell of a corpus, on one line. Quotation marks that may be those of speech stay."""
+        if '"' not in written:
+            return written
+        text = Cell.parse(written).text
+        is_quoting = self._quotes_cells or any(sign in text for sign in '"\t\n')
+        return text.replace("\n", " ") if is_quoting else written
+
+    @cached_property
+    def _quotes_cells(self) -> bool:
+        """Whether a spreadsheet quoted the cells. In TSV they are more often those of speech."""
+        if self.dialect.is_csv or (self.header and self.header.written[0].startswith('"')):
+            return True
+        cells = [Cell.parse(cell) for row in self.sample for cell in row.written if cell]
+        # A spreadsheet quotes all its text, or just the cells that hold one of these.
+        as_needed = all(cell.is_quoted == bool(set(cell.text) & set(',"\t\n')) for cell in cells)
+        quoted = sum(cell.is_quoted for cell in cells)
+        return quoted > 2 and (as_needed or quoted == len(cells))
 
     def blocks(self) -> Iterator[list[Row]]:
         """All rows, titles and header included, as they arrive."""

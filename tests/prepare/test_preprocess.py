@@ -10,7 +10,7 @@ from nmtkit import parallel as workers
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.prepare.destination import replacing
-from nmtkit.prepare.tokenizing import TokenizerMaker
+from nmtkit.prepare.preprocess import Preprocessor
 from nmtkit.text.lines import read_parallel
 
 
@@ -264,13 +264,13 @@ def test_a_further_set_may_lack_a_language_pair_but_not_all(nmtkit, pairs, tmp_p
 @pytest.mark.parametrize("change", [lambda rows: rows[:100], lambda rows: rows[::-1]])
 def test_text_that_changes_between_the_passes_is_an_error(preprocess, pairs, monkeypatch, change):
     save("train", pairs)
-    fit = TokenizerMaker.fit
+    fit = Preprocessor._fit
 
     def change_and_fit(*arguments):
         save("train", change(pairs))
         return fit(*arguments)
 
-    monkeypatch.setattr(TokenizerMaker, "fit", change_and_fit)
+    monkeypatch.setattr(Preprocessor, "_fit", change_and_fit)
     assert "train.en or train.de changed while it was read" in preprocess(fails=True).stderr
     assert set(contents(".")) == {"train.en", "train.de"}
 

@@ -11,7 +11,7 @@ import pytest
 from nmtkit.config.translation import FormatConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.jobs.records import read_records
-from nmtkit.prepare.parallel_text import ParallelText
+from nmtkit.prepare.corpora import ParallelText
 from nmtkit.text.glossary import Dictionary, Glossary
 from nmtkit.text.lines import read_blocks
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
 from nmtkit.errors import NmtkitError
-from nmtkit.prepare.bulk import BulkEncoder
+from nmtkit.prepare.encoding import CachingEncoder
 from nmtkit.text.moses import Moses
 from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
@@ -46,8 +46,8 @@ def test_decoding_equals_sentencepieces(tokenizer, text):
 
 @settings(derandomize=True, deadline=None)
 @given(lines=st.lists(texts, max_size=5))
-def test_bulk_encoding_equals_plain_encoding(tokenizer, lines):
-    ids, lengths = BulkEncoder(tokenizer).encode(lines)
+def test_cached_encoding_equals_plain_encoding(tokenizer, lines):
+    ids, lengths = CachingEncoder(tokenizer).encode(lines)
     sentences = [part.tolist() for part in np.split(ids, lengths.cumsum())[:-1]]
     assert sentences == tokenizer.encode(lines)
 
@@ -103,5 +103,5 @@ def test_another_tokenizer_needs_only_the_abstract_members():
 
     tokenizer = Bytes()
     assert tokenizer.encode(["Né,\toui"]) == [list(" Né , oui".encode())]
-    ids, _ = BulkEncoder(tokenizer).encode(["Né,\toui"])
+    ids, _ = CachingEncoder(tokenizer).encode(["Né,\toui"])
     assert tokenizer.decode([ids]) == ["Né, oui"]
