@@ -52,7 +52,7 @@ class PictureFile(NamedTuple):
             status = self._file.stat()
         return f"{status.st_size} {status.st_mtime_ns} ".encode()
 
-    def squashed(self, size: tuple[int, int]) -> Image.Image:
+    def resized(self, size: tuple[int, int]) -> Image.Image:
         """Nothing is cropped, so a grid over the result lies evenly over the whole picture."""
         return _on_white(self._decode(max(size)).resize(size, Image.Resampling.BICUBIC))
 

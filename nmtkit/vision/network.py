@@ -29,18 +29,22 @@ _FILES = [CONFIG_FILE, "preprocessor_config.json", WEIGHTS_FILE]
 _CPU_BATCH, _CUDA_BATCH = 4, 16
 
 
-class Backbone:
-    def __init__(self, name: str, device: str, precision: str) -> None:
+class ImageNetwork:
+    """Each thread decodes a batch and runs it, so some decode while others compute."""
+
+    def __init__(self, name: str, machine: DeviceConfig) -> None:
+        self._backend = choose_backend([], machine.device, "fp32")
+        self._device, self._threads = self._backend.device, machine.cores
+        self._batch = _CPU_BATCH if self._device == "cpu" else _CUDA_BATCH
+        self._dtype = torch.bfloat16 if fast_precision(self._device) == "bf16" else torch.float32
         transformers, folder = _transformers(), _find(name)
-        self._device = device
-        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         local = {"local_files_only": True, "trust_remote_code": False}
         try:
             model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **local)
             model = getattr(model, "vision_model", model)  # CLIP also has a network for text.
-            self._model = model.to(device, self._dtype, memory_format=torch.channels_last)
-            self._imitate(transformers.AutoImageProcessor.from_pretrained(folder, **local))
-            shape = self(np.zeros((1, *self.size[::-1], 3), np.uint8)).shape[1:]
+            self._model = model.to(self._device, self._dtype, memory_format=torch.channels_last)
+            self._copy_settings(transformers.AutoImageProcessor.from_pretrained(folder, **local))
+            shape = self._forward(np.zeros((1, *self._size[::-1], 3), np.uint8)).shape[1:]
         except Exception as error:  # Each architecture fails in its own way.
             reason = str(error).strip().partition("\n")[0]
             raise NmtkitError(
@@ -55,8 +59,35 @@ class Backbone:
                 f"{MAX_CELLS:,}. Use a network for smaller pictures, such as {DEFAULT_NETWORK}."
             )
 
+    @classmethod
+    def recorded(cls, record: NetworkRecord, moved_to: str | None, machine: DeviceConfig) -> Self:
+        """The network that a model was trained with."""
+        network = cls(moved_to or record.name, machine)
+        if network.record.fingerprint != record.fingerprint:
+            raise NmtkitError(
+                f"{network.record.name} does not have the weights and settings that "
+                f"{record.name} had when the model's data was prepared. Give a copy of those "
+                "with --image-network."
+            )
+        return network
+
+    def grids(self, pictures: Sequence[PictureFile]) -> Features:
+        """[pictures, cells, features]. Of several bad files, the first is reported."""
+        batches = in_blocks(pictures, self._batch)
+        return np.concatenate(list(map_threads(self._run, batches, self._threads)))
+
+    def _run(self, pictures: Sequence[PictureFile]) -> Features:
+        # Always a whole batch: its shape chooses the kernels, and so their rounding.
+        pixels = np.zeros((self._batch, *self._size[::-1], 3), np.uint8)
+        pixels[: len(pictures)] = [picture.resized(self._size) for picture in pictures]
+        with self._backend.on_one_core():
+            states = self._forward(pixels)[: len(pictures)]
+        states = states.reshape(len(pictures), self.record.cells, -1)
+        # The root tames a network's rare peaks, which would leave the rest few levels of a byte.
+        return as_features(np.copysign(np.sqrt(np.abs(states)), states))
+
     @torch.inference_mode()
-    def __call__(self, pixels: np.ndarray) -> Floats:
+    def _forward(self, pixels: np.ndarray) -> Floats:
         """[pictures, height, width, RGB] to [pictures, rows, columns, features]."""
         levels = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2) / 255
         inputs = self._black.lerp(self._white, levels).to(self._dtype)
@@ -66,20 +97,20 @@ class Backbone:
         side = math.isqrt(states.shape[1])  # A vision Transformer's patches follow a few tokens.
         return states[:, -side * side :].unflatten(1, (side, side)).numpy(force=True)
 
-    def _imitate(self, processor: Any) -> None:
+    def _copy_settings(self, processor: Any) -> None:
         """The network's own processor crops, so only its size and its levels are taken over."""
         black, white = (
             processor(Image.new("RGB", (64, 64), colour), return_tensors="pt").pixel_values
             for colour in ("black", "white")
         )
-        self.size = black.shape[3], black.shape[2]
+        self._size = black.shape[3], black.shape[2]
         self._black, self._white = (each[..., :1, :1].to(self._device) for each in (black, white))
 
     def _fingerprint(self, folder: Path) -> str:
         with (folder / WEIGHTS_FILE).open("rb") as weights:
             digest = hashlib.file_digest(weights, "sha256")
         levels = torch.cat([self._black, self._white]).flatten().tolist()
-        digest.update(" ".join(f"{number:.3f}" for number in (*self.size, *levels)).encode())
+        digest.update(" ".join(f"{number:.3f}" for number in (*self._size, *levels)).encode())
         return digest.hexdigest()[:16]
 
 
@@ -114,45 +145,3 @@ def _find(name: str) -> Path:
     if missing := [file for file in _FILES if not (folder / file).is_file()]:
         raise NmtkitError(f"{name} is not a whole image network: it lacks {', '.join(missing)}.")
     return folder
-
-
-class ImageNetwork:
-    """Each thread decodes a batch and runs it, so some decode while others compute."""
-
-    def __init__(self, name: str, machine: DeviceConfig) -> None:
-        self._backend = choose_backend([], machine.device, "fp32")
-        device, self._threads = self._backend.device, machine.cores
-        self._backbone = Backbone(name, device, fast_precision(device))
-        self._batch = _CPU_BATCH if device == "cpu" else _CUDA_BATCH
-        self.record = self._backbone.record
-
-    @classmethod
-    def recorded(cls, record: NetworkRecord, moved_to: str | None, machine: DeviceConfig) -> Self:
-        """The network that a model was trained with."""
-        network = cls(moved_to or record.name, machine)
-        if network.record.fingerprint != record.fingerprint:
-            raise NmtkitError(
-                f"{network.record.name} does not have the weights and settings that "
-                f"{record.name} had when the model's data was prepared. Give a copy of those "
-                "with --image-network."
-            )
-        return network
-
-    def grids(self, pictures: Sequence[PictureFile]) -> Features:
-        """[pictures, cells, features]. Of several bad files, the first is reported."""
-        batches = in_blocks(pictures, self._batch)
-        return np.concatenate(list(map_threads(self._run, batches, self._threads)))
-
-    def _run(self, pictures: Sequence[PictureFile]) -> Features:
-        size = self._backbone.size
-        # Always a whole batch: its shape chooses the kernels, and so their rounding.
-        pixels = np.zeros((self._batch, *size[::-1], 3), np.uint8)
-        pixels[: len(pictures)] = [picture.squashed(size) for picture in pictures]
-        with self._backend.on_one_core():
-            states = self._backbone(pixels)[: len(pictures)]
-        return encode_states(states.reshape(len(pictures), self.record.cells, -1))
-
-
-def encode_states(states: np.ndarray) -> Features:
-    """The root tames a network's rare peaks, which would leave the rest few levels of a byte."""
-    return as_features(np.copysign(np.sqrt(np.abs(states)), states))

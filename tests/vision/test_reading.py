@@ -15,7 +15,7 @@ CPU = DeviceConfig(device="cpu", threads=2)
 
 
 def seen(path):
-    return np.asarray(PictureFile(str(path), "list, line 7").squashed((24, 16)), float)
+    return np.asarray(PictureFile(str(path), "list, line 7").resized((24, 16)), float)
 
 
 def rotated(picture, path):
