@@ -58,7 +58,7 @@ class Parts:
         return AttentionSpec(config.heads, config.attention_scale, causal, relative)
 
 
-class Block:
+class Sublayer:
     """A projection out of the residual stream and one back into it, with their norm."""
 
     def __init__(self, parts: Parts, name: str, opening: LinearSpec, hidden_width: int) -> None:
@@ -71,14 +71,14 @@ class Block:
         self.post_norm = None if pre_norm else kernels.norm(norm)
 
     @classmethod
-    def attention(cls, parts: Parts, name: str, projections: int) -> "Block":
+    def attention(cls, parts: Parts, name: str, projections: int) -> "Sublayer":
         """Opens with queries alone (1 projection), or with queries, keys and values (3)."""
         width, hidden_width = parts.config.width, parts.config.attention_width
         opening = parts.matrix(f"{name}.input", width, projections * hidden_width)
         return cls(parts, name, opening, hidden_width)
 
     @classmethod
-    def feed_forward(cls, parts: Parts, name: str) -> "Block":
+    def feed_forward(cls, parts: Parts, name: str) -> "Sublayer":
         config = parts.config
         outputs = config.feed_forward_width * (2 if config.gated else 1)
         opening = parts.matrix(f"{name}.input", config.width, outputs)
@@ -92,11 +92,11 @@ class Block:
 
 class Layer:
     def __init__(self, parts: Parts, name: str, reads_source: bool) -> None:
-        self.self_attention = Block.attention(parts, f"{name}.self_attention", 3)
+        self.self_attention = Sublayer.attention(parts, f"{name}.self_attention", 3)
         self.source_attention = (
-            Block.attention(parts, f"{name}.source_attention", 1) if reads_source else None
+            Sublayer.attention(parts, f"{name}.source_attention", 1) if reads_source else None
         )
-        self.feed_forward = Block.feed_forward(parts, f"{name}.feed_forward")
+        self.feed_forward = Sublayer.feed_forward(parts, f"{name}.feed_forward")
 
 
 class Stack:
