@@ -8,17 +8,16 @@ from itertools import groupby, pairwise
 
 import regex
 
-from nmtkit.checks.numbers import DIGIT, Comparison
+from nmtkit.checks.numbers import DIGIT, NumberComparison
 from nmtkit.text.language_id import label_of, log_likelihoods
-from nmtkit.text.languages import CJK, HAN, KANA, language_of
+from nmtkit.text.languages import CJK, HAN, KANA, has_letters, language_of
 
 _WORD = regex.compile(r"\w+")
 _UNSPACED = re.compile(f"[\u0e00-\u109f{CJK}]")  # The first range is Thai to Myanmar.
-_LETTER = regex.compile(r"\p{L}")
 _THRICE = regex.compile(r"(.{1,200}?)\1{2,}")
 _THRICE_IN_A_WORD = regex.compile(r"(\S{1,200}?)\1{2,}")
 _SHORTEST_LOOP = 9  # Bytes, so that "www" and "hahaha" are none.
-_FEWEST_ECHOES = 6  # More than the groups of zeros in a large number.
+_FEWEST_SYMBOL_REPEATS = 6  # More than the groups of zeros in a large number.
 _LONG_WORD = 24
 # In words: a clause, which it is a fault to say even twice in a row.
 _CLAUSE = range(5, 60)
@@ -32,7 +31,7 @@ _WEIGHTS = {
     re.compile("[\u0590-\u06ff]"): 1.25,  # Hebrew and Arabic
     re.compile("[\u0e00-\u0eff]"): 1.1,  # Thai and Lao
 }
-_WORDINESS = dict.fromkeys(["de", "nl", "fr", "es", "it", "pt", "ca", "ro", "el"], 1.13)
+_LENGTH_RATIOS = dict.fromkeys(["de", "nl", "fr", "es", "it", "pt", "ca", "ro", "el"], 1.13)
 _OTHER_SCRIPT = re.compile("[\u0590-\uffff]")
 # The share that must be left, less an allowance that lets short sentences vary more.
 _LEAST_SHARE = 0.75
@@ -44,7 +43,7 @@ _COPIED_MARGIN = 8.0
 _OTHER_MARGIN = 15.0
 # Copied words without a capital, since names are rightly copied.
 _FEWEST_IN_ALL, _FEWEST_IN_A_STRETCH = 2, 5
-_MOST = 0.75
+_COPIED_SHARE = 0.75
 
 LOOP = "loop"
 OMISSION = "likely omission"
@@ -58,14 +57,14 @@ def loops(translation: str, originals: Sequence[str]) -> bool:
     tokens = translation.lower().replace(",", "").split()
     if not (_may_loop(tokens) or _UNSPACED.search(translation)):
         return False
-    if _doubles(tokens, _CLAUSE) and not any(
-        _doubles(_WORD.findall(text.lower()), range(2, _CLAUSE.stop)) for text in originals
+    if _is_doubled(tokens, _CLAUSE) and not any(
+        _is_doubled(_WORD.findall(text.lower()), range(2, _CLAUSE.stop)) for text in originals
     ):
         return True
     # Once more than an original has it is a miscount, not a loop.
     return any(
         (times := count(translation)) and all(times > count(text) + 1 for text in originals)
-        for count in (_repeats, _echoes)
+        for count in (_word_repeats, _symbol_repeats)
     )
 
 
@@ -79,7 +78,7 @@ def _may_loop(tokens: list[str]) -> bool:
     return len(pairs) < len(tokens) - 1 or any(first == second for first, second in pairs)
 
 
-def _doubles(words: list[str], lengths: range) -> bool:
+def _is_doubled(words: list[str], lengths: range) -> bool:
     """Whether a phrase of one of these lengths stands twice in a row."""
     return any(
         words[at : at + length] == words[at + length : at + 2 * length]
@@ -89,20 +88,20 @@ def _doubles(words: list[str], lengths: range) -> bool:
     )
 
 
-def _echoes(text: str) -> int:
+def _symbol_repeats(text: str) -> int:
     """The most times in a row that one number or sign stands alone, or 0 if that is few."""
-    runs = (len(list(run)) for token, run in groupby(text.split()) if not _LETTER.search(token))
-    return max((times for times in runs if times >= _FEWEST_ECHOES), default=0)
+    runs = (len(list(run)) for token, run in groupby(text.split()) if not has_letters(token))
+    return max((times for times in runs if times >= _FEWEST_SYMBOL_REPEATS), default=0)
 
 
-def _repeats(text: str) -> int:
+def _word_repeats(text: str) -> int:
     """The most times in a row that some words are said, or 0 if that is under three."""
     words = _WORD.findall(text.casefold())
     # Most lines have no word three times, and the narrower search is many times faster.
     pattern = _THRICE
     if max(Counter(words).values(), default=0) < 3:
         pattern, words = _THRICE_IN_A_WORD, [w for w in words if len(w.encode()) >= _SHORTEST_LOOP]
-    runs = (run for run in pattern.finditer(" ".join(words) + " ") if _LETTER.search(run[1]))
+    runs = (run for run in pattern.finditer(" ".join(words) + " ") if has_letters(run[1]))
     long_runs = (run for run in runs if len(run[0].encode()) >= _SHORTEST_LOOP)
     return max((len(run[0]) // len(run[1]) for run in long_runs), default=0)
 
@@ -121,12 +120,12 @@ def _size(text: str, language: str) -> float:
     size: float = len(text)
     if not text.isascii() and _OTHER_SCRIPT.search(text):
         size += sum(len(each.findall(text)) * (weight - 1) for each, weight in _WEIGHTS.items())
-    return size / _WORDINESS.get(language_of(language), 1)
+    return size / _LENGTH_RATIOS.get(language_of(language), 1)
 
 
 def is_untranslated(source: str, translation: str, target: str, strict: bool = False) -> bool:
     """Whether most of it, or a stretch, is copied and not in the target language."""
-    if strict and _lead_over(target, translation) > _COPIED_MARGIN / 2:
+    if strict and _margin_over(target, translation) > _COPIED_MARGIN / 2:
         return True
     # Most translations are settled by this, at a tenth of the cost.
     shared = set(source.lower().split()).intersection(translation.lower().split())
@@ -137,13 +136,13 @@ def is_untranslated(source: str, translation: str, target: str, strict: bool = F
     copies = [min(given.get(word.lower(), ""), word) for word in words]
     runs = [list(run) for copied, run in groupby(copies, bool) if copied]
     suspects = [run for run in runs if _common_words(run) >= _FEWEST_IN_A_STRETCH - 2 * strict]
-    if len(copied := list(filter(None, copies))) >= (0.5 if strict else _MOST) * len(words):
+    if len(copied := list(filter(None, copies))) >= (0.5 if strict else _COPIED_SHARE) * len(words):
         common = _common_words(copied)
         if common and not any(word[0].isupper() for word in copied[1:]):
             common += copied[0].istitle()  # Its capital is the sentence's.
         suspects += [copied] if common >= _FEWEST_IN_ALL else []
     margin = 0 if strict else _COPIED_MARGIN
-    return any(_lead_over(target, " ".join(each)) > margin for each in suspects)
+    return any(_margin_over(target, " ".join(each)) > margin for each in suspects)
 
 
 def is_in_other_language(
@@ -154,7 +153,7 @@ def is_in_other_language(
     own = " ".join(word for word in _words(translation) if word not in given)
     # Among many languages, one is bound to be close.
     margin = _OTHER_MARGIN if others and len(others) < 5 else 2 * _OTHER_MARGIN + len(own) / 4
-    return _lead_over(target, own, others) > margin
+    return _margin_over(target, own, others) > margin
 
 
 def _words(text: str) -> list[str]:
@@ -171,7 +170,7 @@ def _common_words(words: list[str]) -> int:
     )
 
 
-def _lead_over(target: str, text: str, others: Collection[str] | None = None) -> float:
+def _margin_over(target: str, text: str, others: Collection[str] | None = None) -> float:
     if not text or not (label := label_of(target)):
         return 0
     scores = log_likelihoods(text)
@@ -208,7 +207,7 @@ class Checker:
     def lingering(self, source: str, translation: str, faults: Collection[str]) -> list[str]:
         """Of an earlier translation's `faults`, those that this one is not plainly rid of.
 
-        Among many hypotheses, some pass a check by a hair and are no better.
+        Among many hypotheses, some only just pass a check and are no better.
         """
         found = []
         if OMISSION in faults and not is_of_usual_length(source, translation, self.languages):
@@ -217,8 +216,9 @@ class Checker:
             found.append(UNTRANSLATED)
         return found
 
-    def compare_numbers(self, source: str, translation: str) -> Comparison | None:
-        return Comparison(source, translation, self.languages) if DIGIT.search(source) else None
+    def compare_numbers(self, source: str, translation: str) -> NumberComparison | None:
+        has_digits = DIGIT.search(source)
+        return NumberComparison(source, translation, self.languages) if has_digits else None
 
     @cached_property
     def _others(self) -> set[str] | None:

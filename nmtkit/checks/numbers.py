@@ -13,11 +13,11 @@ from nmtkit.checks.quantities import (
     currency_sign,
     decimal_sign,
     in_notation,
-    lexicon,
     quantities,
     scale_name,
     spellings,
     unit_name,
+    unit_names,
 )
 from nmtkit.text.languages import locale_of
 from nmtkit.text.sentences import Edit
@@ -33,25 +33,25 @@ _SMALLEST_UNSPELLED = 25
 # A conversion, as of 6 feet to 1.80 metres, may be rounded by this share.
 _ROUNDING = 0.1
 # The share of digits that a wrong number must have in common with the one that it stands for.
-_LEAST_LIKENESS = 0.4
+_LEAST_SIMILARITY = 0.4
 _FEWEST_DIGITS = 3
-_BESIDE = 5  # Characters.
+_ADJACENT_GAP = 5  # Characters.
 _MOST_EDITED = 100  # Numbers in one sentence.
 
 
-class Changes(NamedTuple):
+class NumberChanges(NamedTuple):
     numbers: list[Quantity]  # Of the source, which the translation lacks.
     units: list[tuple[Quantity, Quantity]]  # Its number is there, but with another unit or none.
     repeated: list[Decimal]  # Numbers that the translation has more often than the source.
 
 
-class Comparison:
+class NumberComparison:
     """Numbers compare by value, in either language's notation, in figures or in words."""
 
     def __init__(self, source: str, translation: str, languages: tuple[str, str]) -> None:
         self._source, self._text, self._languages = source, translation, languages
-        self._words = lexicon(*languages[::-1])
-        given = list(quantities(source, languages[0], lexicon(languages[0])))
+        self._words = unit_names(*languages[::-1])
+        given = list(quantities(source, languages[0], unit_names(languages[0])))
         # The source follows its own notation, if that is known.
         own = [q._replace(values=q.values[:1]) if self._is_plain(q) else q for q in given]
         self._given, self._written = own, list(quantities(translation, languages[1], self._words))
@@ -61,13 +61,13 @@ class Comparison:
             for value in {*each.values, *each.parts, *(v * each.scale for v in each.values)}:
                 self._by_value.setdefault(value, []).append(each)
         self._scales = [{each.scale for each in side} for side in (self._given, self._written)]
-        self.changes = Changes([], [], _repeated(self._given, self._written))
+        self.changes = NumberChanges([], [], _repeated(self._given, self._written))
         # One of each kind is enough, and a long table of equal numbers would take quadratic time.
         for each in {(q.values, q.parts, q.scale, q.units): q for q in own}.values():
             if counterparts := self._counterparts(each):
                 if not self._keeps_unit(each, counterparts):
                     self.changes.units.append((each, counterparts[0]))
-            elif not self._is_otherwise_there(each):
+            elif not self._is_reworded(each):
                 self.changes.numbers.append(each)
 
     def numeral(self, given: Quantity) -> str:
@@ -120,7 +120,7 @@ class Comparison:
                 rest[other.unit_start : other.unit_end] = " " * (other.unit_end - other.unit_start)
         return self._words.mentions("".join(rest), given.units)
 
-    def _is_otherwise_there(self, given: Quantity) -> bool:
+    def _is_reworded(self, given: Quantity) -> bool:
         if given.parts and not given.units and all(self._has(part, given) for part in given.parts):
             return True
         if not given.values:
@@ -159,13 +159,13 @@ class Comparison:
         used = {written for given in self._given for written in self._counterparts(given)}
         wrong = [each for each in self._written if each not in used and not self._was_spelled(each)]
         # Two side by side are a number that fell apart, or a time such as "17 h 30".
-        beside = [pair for pair in pairwise(wrong) if pair[1].start - pair[0].end <= _BESIDE]
+        beside = [pair for pair in pairwise(wrong) if pair[1].start - pair[0].end <= _ADJACENT_GAP]
         wrong = [each for each in wrong if not any(each in pair for pair in beside)]
-        pairs = [(self._likeness(g, w), g, w) for g in self.changes.numbers for w in wrong]
+        pairs = [(self._similarity(g, w), g, w) for g in self.changes.numbers for w in wrong]
         done: set[tuple[int, int]] = set()
-        for likeness, given, written in sorted(pairs, key=lambda pair: -pair[0]):
+        for similarity, given, written in sorted(pairs, key=lambda pair: -pair[0]):
             ends = {(0, given.start), (1, written.start)}
-            if likeness >= _LEAST_LIKENESS and done.isdisjoint(ends):
+            if similarity >= _LEAST_SIMILARITY and done.isdisjoint(ends):
                 done |= ends
                 if edit := self._number_edit(given, written):
                     yield edit
@@ -174,7 +174,7 @@ class Comparison:
         words = spellings(written.values[0], self._languages[0]) if written.values else None
         return _has_word(self._source, words or (), in_compounds=True)
 
-    def _likeness(self, given: Quantity, written: Quantity) -> float:
+    def _similarity(self, given: Quantity, written: Quantity) -> float:
         """Models garble long numbers. A short one that differs may be a right conversion."""
         roots = [{unit.root for unit in each.units} for each in (given, written)]
         if any(roots) and not set.intersection(*roots):

@@ -12,12 +12,13 @@ from nmtkit.text.languages import CJK, locale_of
 if TYPE_CHECKING:
     from babel import Locale
 
-_NUMERAL = re.compile(r"\d{1,3}(?:[\s'’٬]\d{3})+(?:[.,٫]\d+)?(?!\d)|\d+(?:[.,٫]\d+)*")
+_GROUPING = r"\s'’٬"  # Between thousands, in any notation.
+_NUMERAL = re.compile(rf"\d{{1,3}}(?:[{_GROUPING}]\d{{3}})+(?:[.,٫]\d+)?(?!\d)|\d+(?:[.,٫]\d+)*")
 _DIGITS = re.compile(r"\d+")
 # With each decimal sign. India groups by two digits above the thousands.
 _NOTATIONS = {
     point: re.compile(
-        rf"(\d+|(?!0)\d{{1,3}}(?:[{group}\s'’٬]\d{{2,3}})*[{group}\s'’٬]\d{{3}})"
+        rf"(\d+|(?!0)\d{{1,3}}(?:[{group}{_GROUPING}]\d{{2,3}})*[{group}{_GROUPING}]\d{{3}})"
         rf"(?:[{point}٫](\d+))?"
     )
     for point, group in (".,", ",.")
@@ -68,7 +69,7 @@ UNITS = {
     for dimension, sizes in _SIZES.items()
     for name, size in sizes.items()
 }
-# A currency goes by the word that its name shares with a sister's: US and Australian "dollars".
+# A currency is known by the word that it shares with a related one: US and Australian "dollars".
 _CURRENCIES = {
     "USD": ("AUD", "$ CAD NZD HKD"),
     "EUR": ("EUR", "€"),
@@ -84,7 +85,7 @@ _CURRENCIES = {
 }
 UNITS |= {code: Unit(code, code) for code in _CURRENCIES}
 # Usual in text, but not in CLDR.
-_FURTHER_NAMES = {
+_EXTRA_NAMES = {
     "en": {
         **{"per cent": "percent", "pct": "percent", "lbs": "pound", "kph": "kilometer-per-hour"},
         **{"tons": "tonne", "ton": "tonne", "tonnes": "tonne", "kilos": "kilogram"},
@@ -94,20 +95,20 @@ _FURTHER_NAMES = {
     "fr": {"milles": "mile", "verges": "yard", "pourcent": "percent", "p. 100": "percent"},
     "ja": {"歳": "year"},
 }
-_FURTHER_SCALES = {"bn": 10**9, "mn": 10**6, "tn": 10**12, "千": 10**3, "百万": 10**6}
+_EXTRA_SCALES = {"bn": 10**9, "mn": 10**6, "tn": 10**12, "千": 10**3, "百万": 10**6}
 _NOT_UNITS = {"in", "in.", "an", "a", "″", "′", "°", "#", '"', "'"}
 _SHORTEST_INFLECTED = 5
 
 
-class Lexicon:
-    """Of the first language. It borrows from the others, as translations do, and from English."""
+class UnitNames:
+    """Of units and scales in the first language. Translations also use the others' and English."""
 
-    def __init__(self, codes: Iterable[str]) -> None:
+    def __init__(self, *codes: str) -> None:
         self._units: dict[str, tuple[Unit, ...]] = {}
-        self._scales = dict(_FURTHER_SCALES)
-        for locale in filter(None, map(locale_of, ["en-GB", "en", *reversed(list(codes))])):
+        self._scales = dict(_EXTRA_SCALES)
+        for locale in filter(None, map(locale_of, ["en-GB", "en", *reversed(codes)])):
             own: dict[str, tuple[Unit, ...]] = {}
-            for name, unit in _unit_names(locale):
+            for name, unit in _names_in_locale(locale):
                 if unit not in (others := own.get(name.lower(), ())):
                     own[name.lower()] = *others, unit
             self._units |= own
@@ -144,9 +145,7 @@ class Lexicon:
         )
 
 
-@cache
-def lexicon(*codes: str) -> Lexicon:
-    return Lexicon(codes)
+unit_names = cache(UnitNames)
 
 
 def unit_name(unit: Unit, amount: float, locale: "Locale") -> str | None:
@@ -167,7 +166,7 @@ def scale_name(scale: int, amount: float, locale: "Locale") -> str | None:
     return None
 
 
-def _unit_names(locale: "Locale") -> Iterator[tuple[str, Unit]]:
+def _names_in_locale(locale: "Locale") -> Iterator[tuple[str, Unit]]:
     for unit in UNITS.values():
         if unit.code.isupper():
             signs = _CURRENCIES[unit.code][1].split()
@@ -177,7 +176,7 @@ def _unit_names(locale: "Locale") -> Iterator[tuple[str, Unit]]:
             short = {} if unit.dimension == "duration" else _names(unit, locale, "short")
             names = [*_names(unit, locale).values(), *short.values()]
         yield from ((name, unit) for name in names if name and name not in _NOT_UNITS)
-    for name, unit_key in _FURTHER_NAMES.get(locale.language, {}).items():
+    for name, unit_key in _EXTRA_NAMES.get(locale.language, {}).items():
         yield name, UNITS[unit_key]
 
 
@@ -196,10 +195,10 @@ def _currency_names(code: str, locale: "Locale") -> dict[str, str]:
 
     names = {}
     for amount in 1, 2, 5, 100:
-        own, sister = (
+        own, related = (
             get_currency_name(each, amount, locale) for each in (code, _CURRENCIES[code][0])
         )
-        start, _, size = SequenceMatcher(None, own.lower(), sister.lower()).find_longest_match()
+        start, _, size = SequenceMatcher(None, own.lower(), related.lower()).find_longest_match()
         # Whole words only: "Schwedische Kronen" and "Norwegische Kronen" share more than one.
         shared = re.findall(rf"(?<![^\W{CJK}])\w+", own)
         shared = [word for word in shared if word in own[start : start + size]]
@@ -251,7 +250,7 @@ class Quantity(NamedTuple):
     unit_end: int
 
 
-def quantities(text: str, language: str, words: Lexicon) -> Iterator[Quantity]:
+def quantities(text: str, language: str, words: UnitNames) -> Iterator[Quantity]:
     point, held = decimal_sign(language), None
     for numeral in _NUMERAL.finditer(text):
         start, end = numeral.span()

@@ -15,9 +15,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nmtkit.config.training import SAMPLING_TEMPERATURE
-from nmtkit.data.augmentation import document_starts, window_starts, with_denoising
 from nmtkit.data.manifest import Corpus, Split
 from nmtkit.data.shards import Integers, TokenStream
 
@@ -27,6 +27,10 @@ STRIPES = 1024
 _SLICES = 1000
 # A run begins without context, so in documents it should have about this many pairs or more.
 _DOCUMENT_RUN = 32
+# The chance of a further cut between two sentences. Some must stand alone, as a first one does.
+_EXTRA_CUT = 0.1
+# The noise for denoising: shares of tokens, and positions.
+_DROPPED, _REPLACED, _FARTHEST_MOVE = 0.15, 0.1, 3
 
 
 class Position(NamedTuple):
@@ -88,14 +92,14 @@ class Batches:
         temperature: float = 1.0,
         denoising: float = 0.0,
     ) -> None:
-        self.corpora = tempered(corpora, temperature)
+        self.corpora = _with_temperature(corpora, temperature)
         self.seed, self.padded, self.denoising = seed, padded, denoising
         self.max_tokens, self.max_length = max_tokens, max_length
         drawn = sum(_pairs_in_epoch(self.corpora))
         self.pool_count = math.ceil(drawn / POOL_PAIRS)
         # The temperature must not make a pass over the rarest language count as one over all.
-        self._epoch_worth = drawn / sum(_pairs_in_epoch(corpora))
-        self._held: dict[tuple[int, int], list[Batch]] = {}
+        self._epoch_scale = drawn / sum(_pairs_in_epoch(corpora))
+        self._cached_pool: dict[tuple[int, int], list[Batch]] = {}
 
     def take(self, position: Position) -> tuple[Batch, Position, float]:
         """The batch at `position`, the next position, and the epochs done with this batch."""
@@ -104,12 +108,12 @@ class Batches:
         while index >= len(batches := self.pool(epoch, pool)):
             (epoch, pool), index = divmod(epoch * self.pool_count + pool + 1, self.pool_count), 0
         epochs = epoch + (pool + (index + 1) / len(batches)) / self.pool_count
-        return batches[index], Position(epoch, pool, index + 1), epochs * self._epoch_worth
+        return batches[index], Position(epoch, pool, index + 1), epochs * self._epoch_scale
 
     def pool(self, epoch: int, pool: int) -> list[Batch]:
-        if (epoch, pool) not in self._held:
-            self._held = {(epoch, pool): self._draw(epoch, pool)}
-        return self._held[epoch, pool]
+        if (epoch, pool) not in self._cached_pool:
+            self._cached_pool = {(epoch, pool): self._draw(epoch, pool)}
+        return self._cached_pool[epoch, pool]
 
     def _draw(self, epoch: int, pool: int) -> list[Batch]:
         random, excerpts, pictures = np.random.default_rng([self.seed, epoch, pool, 1]), [], []
@@ -163,7 +167,54 @@ def _excerpt(
     return source.merged(firsts), target.merged(firsts)
 
 
-def tempered(corpora: Sequence[Corpus], temperature: float) -> Sequence[Corpus]:
+def document_starts(places: Integers, documents: Integers) -> NDArray[np.bool_]:
+    """For sentences from these places in a split: whether the one before is not its context."""
+    return (np.diff(places, prepend=-2) != 1) | (np.diff(documents, prepend=-1) != 0)
+
+
+def window_starts(starts: NDArray[np.bool_], context: int, random: np.random.Generator) -> Integers:
+    """The first sentence of each window, given those that start a document.
+
+    A window's sentences keep their end tokens, which divide them. Windows do not overlap, so a
+    pass over the data costs what it would without context.
+    """
+    starts = starts | (random.random(len(starts)) < _EXTRA_CUT)
+    owners, firsts, size = starts.cumsum() - 1, np.flatnonzero(starts), context + 1
+    # Cuts move from epoch to epoch, so that each sentence is seen with all its context.
+    needs_cuts = np.diff(firsts, append=len(starts)) > size
+    shifts = random.integers(size, size=len(firsts)) * needs_cuts - firsts
+    return np.flatnonzero(starts | ((np.arange(len(starts)) + shifts[owners]) % size == 0))
+
+
+def with_denoising(
+    source: TokenStream, target: TokenStream, share: float, random: np.random.Generator
+) -> TokenStream:
+    """`source`, with about this share of its sentences replaced by noisy copies of their targets.
+
+    If German is only ever translated into English, a model learns to ignore the language tag.
+    Restoring text makes it heed the tag, and encode all languages alike (Wang et al. 2021).
+    """
+    chosen = np.flatnonzero(random.random(len(source)) < share)
+    both = TokenStream.joined([source, _with_noise(*target.gather(chosen), random)])
+    picks = np.arange(len(source))
+    picks[chosen] = len(source) + np.arange(len(chosen))
+    return TokenStream(*both.gather(picks))
+
+
+def _with_noise(ids: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> TokenStream:
+    """Tokens are moved, replaced and dropped, but for the end tokens."""
+    count, lengths = len(ids), np.diff(offsets)
+    words = ids != ids[-1:]
+    moves = np.where(words, random.uniform(0, _FARTHEST_MOVE, count), np.inf)
+    ids = ids[np.lexsort((np.arange(count) + moves, (~words).cumsum() - ~words))]
+    replaced = words & (random.random(count) < _REPLACED)
+    ids[replaced] = random.permutation(ids[words])[replaced[words]]
+    kept = ~words | (random.random(count) >= _DROPPED)
+    sentences = np.arange(len(lengths)).repeat(lengths)
+    return TokenStream(ids[kept], np.append(0, np.bincount(sentences[kept]).cumsum()))
+
+
+def _with_temperature(corpora: Sequence[Corpus], temperature: float) -> Sequence[Corpus]:
     """Reweighted, so that a language pair's share follows its size to the power 1 / temperature."""
     sizes: Counter[tuple[str, str]] = Counter()
     for corpus, pairs in zip(corpora, _pairs_in_epoch(corpora), strict=True):
@@ -179,7 +230,7 @@ def training_shares(
     corpora: Sequence[Corpus], temperature: float = SAMPLING_TEMPERATURE
 ) -> list[float]:
     """Each corpus's share of the pairs that are drawn."""
-    drawn = _pairs_in_epoch(tempered(corpora, temperature))
+    drawn = _pairs_in_epoch(_with_temperature(corpora, temperature))
     return [pairs / sum(drawn) for pairs in drawn]
 
 

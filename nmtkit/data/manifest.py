@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from nmtkit.checksums import damaged, file_checksum, json_checksum, verify
 from nmtkit.config.preparation import IMAGES
-from nmtkit.data.shards import REMEDY, Numbers, PictureStore, Shard
+from nmtkit.data.shards import REMEDY, NumberStream, PictureStore, Shard
 from nmtkit.errors import NmtkitError
 from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
@@ -30,9 +30,9 @@ class Split:
         self.streams = {name: Shard(folder, streams[name]) for name in Tokenizers._fields}
         documents = streams.get("documents")
         # Neighbours with one number followed each other in a document.
-        self.documents = Numbers(folder, documents) if documents else None
+        self.documents = NumberStream(folder, documents) if documents else None
         self.context: int = documents["context"] if documents else 0
-        self.pictures = Numbers(folder, streams["pictures"]) if "pictures" in streams else None
+        self.pictures = NumberStream(folder, streams["pictures"]) if "pictures" in streams else None
         self.source = self.streams["source"]
         self.target = self.streams["target"]
         self.text_paths: dict[str, Path] = {

@@ -19,7 +19,7 @@ _OFFSET_TYPE = _NUMBER_TYPE = np.dtype("<i8")
 
 Integers = NDArray[np.integer]
 
-FILES = {"features": "pictures.features", "digests": "pictures.digests"}
+PICTURE_FILES = {"features": "pictures.features", "digests": "pictures.digests"}
 NO_PICTURE = -1  # Of a blank line.
 _DIGEST = np.dtype("V32")
 
@@ -134,7 +134,7 @@ class TokenStreamWriter:
         }
 
 
-class Numbers:
+class NumberStream:
     """A number for each sentence, on disk."""
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
@@ -147,7 +147,7 @@ class Numbers:
         return np.concatenate([np.empty(0, _NUMBER_TYPE), *map(self._file.read, starts, stops)])
 
 
-class NumbersWriter:
+class NumberStreamWriter:
     """Appends to `NAME.numbers` in a folder."""
 
     def __init__(self, folder: Path, name: str) -> None:

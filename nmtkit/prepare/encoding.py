@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmtkit.config.preparation import CorpusConfig
-from nmtkit.data.shards import Integers, NumbersWriter, TokenStreamWriter
+from nmtkit.data.shards import Integers, NumberStreamWriter, TokenStreamWriter
 from nmtkit.prepare.corpora import Pair
 from nmtkit.prepare.filtering import PairFilter, PairStatus
 from nmtkit.text.documents import DocumentBoundaries, document_name
@@ -95,7 +95,7 @@ class SplitWriter:
             for side, tokenizer in self._tokenizers.items()
         }
         self._numbered = "documents" if config.context else "pictures"
-        self._numbers = NumbersWriter(folder, f"{name}.{self._numbered}")
+        self._numbers = NumberStreamWriter(folder, f"{name}.{self._numbered}")
         self._boundaries, self._document = DocumentBoundaries(), 0
         self._unknown: Counter[str] = Counter()
         self.pictures_needed = 0  # One more than the highest number.

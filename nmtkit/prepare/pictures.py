@@ -11,7 +11,7 @@ import numpy as np
 
 from nmtkit.config.preparation import DEFAULT_NETWORK, NetworkRecord, PictureConfig
 from nmtkit.data.manifest import DataFolder
-from nmtkit.data.shards import FILES, NO_PICTURE, PictureStore
+from nmtkit.data.shards import NO_PICTURE, PICTURE_FILES, PictureStore
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.parallel import ProgressBar, in_blocks
 from nmtkit.prepare.corpora import Pair, ParallelText
@@ -61,17 +61,17 @@ class PictureCollector:
     def write(self, folder: Path, trained_on: int) -> dict[str, Any]:
         """Returns the manifest's entry. Pictures after the first `trained_on` are for tests."""
         digests = list(self._numbers)
-        (folder / FILES["digests"]).write_bytes(b"".join(digests))
+        (folder / PICTURE_FILES["digests"]).write_bytes(b"".join(digests))
         count = len(self._pictures)
         with (
-            (folder / FILES["features"]).open("wb") as file,
+            (folder / PICTURE_FILES["features"]).open("wb") as file,
             self._progress("Looking", count, "pictures") as advance,
         ):
             for grid in self._grids():
                 file.write(grid.data)
                 advance(1)
         return {
-            "files": FILES,
+            "files": PICTURE_FILES,
             "count": count,
             "network": self._record._asdict(),
             "training_digest": hashlib.sha256(b"".join(digests[:trained_on])).hexdigest()[:16],

@@ -71,10 +71,10 @@ class Preprocessor:
             evaluation = read_evaluation(self._prefixes, self.corpus, self.encoding, read)
             totals, tokenizers, filters, held_out = self._first_pass(corpora)
             written: list[Splits] = []
-            for number, ((*_, text), total) in enumerate(zip(corpora, totals, strict=True)):
+            for number, (*_, text) in enumerate(corpora):
                 pair, name = text.languages, f"train{number + 1}" if number else "train"
                 write = partial(self._write, folder, pair, tokenizers)
-                splits = {"train": write(name, text.verified(), total, filters[pair])}
+                splits = {"train": write(name, text.verified(), totals[number], filters[pair])}
                 _report_drops(splits["train"], filters[pair], text)
                 # A language pair's other splits go with its first corpus.
                 valid = {"valid": rows} if (rows := held_out.pop(pair, None)) else {}
@@ -152,7 +152,7 @@ class Preprocessor:
         cores, steps, lines = self.runtime.cores, [], []
         sides = list(zip(self.corpus.language_pairs[0], sample.columns(), strict=False))
         for language, column in sides[1:] if self.corpus.captions else sides:
-            needed = column if self.corpus.truecase or not given else []
+            needed = column if self.corpus.truecase or not given else []  # Moses is slow.
             moses, column = fit_moses(language, needed, self.corpus, cores, self.progress)
             steps.append(moses)
             lines += column

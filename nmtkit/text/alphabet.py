@@ -1,14 +1,14 @@
-"""Which characters a model can read, and a line cleaned of those that its writer never saw."""
+"""Which characters a model can read, and cleaning a line of invisible ones and of escapes."""
 
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Container
-from functools import cached_property
+from collections.abc import Container
+from functools import cached_property, partial
 
 import regex
 
-from nmtkit.text.spans import find_spans
+from nmtkit.text.spans import Span, find_spans, rewrite
 from nmtkit.text.tokenizer import Tokenizer, composed
 
 # A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
@@ -19,7 +19,7 @@ _PLAIN_LETTERS = str.maketrans(
     {"œ": "oe", "Œ": "Oe", "æ": "ae", "Æ": "Ae", "ß": "ss"}
     | dict(zip("øØłŁđĐı", "oOlLdDi", strict=True))
 )
-# Read as their plain twins by a model that lacks them.
+# Read as their ASCII forms by a model that lacks them.
 _PLAIN_FORMS = {
     **dict.fromkeys("‘’‚ʼ", "'"),
     **dict.fromkeys("‐‑–—", "-"),
@@ -27,9 +27,9 @@ _PLAIN_FORMS = {
     "…": "...",
 }
 
-_SIGN_OF_ESCAPE = re.compile(r"[&\\´`]")
+_ESCAPE_PREFILTER = re.compile(r"[&\\´`]")
 # Before English endings only, which spares LaTeX's accents. A backtick may also close code.
-_MOCK_APOSTROPHE = regex.compile(
+_MISTYPED_APOSTROPHE = regex.compile(
     r"(?<=\p{L})(?:´(?=\p{L})|(?:\\'|`(?<!\B`[^`]{0,200}`))(?=(?i:[stmd]|re|ve|ll)\b))"
 )
 _OPENING_QUOTE = regex.compile(r"\B(?:['‘]|&(?:apos|lsquo|#0?39|#x27|#8216);)")
@@ -41,6 +41,8 @@ _INVISIBLE = regex.compile(
     rf"|(?<!{_SPELLED_WITH}|\p{{Extended_Pictographic}}[\ufe0f\p{{Emoji_Modifier}}]?)[\u200c\u200d]"
     r"|[\p{Default_Ignorable_Code_Point}--[\u200c\u200d\ufe00-\ufe0f\u180b-\u180f\U000e0020-\U000e01ef]]"
 )
+# A mark that a program left at the end of an address is no part of it.
+_TRAILING = "\u200b\u200e\u200f\u2060\ufeff\u202c\u2069"
 SIGN_OF_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 
 
@@ -109,48 +111,32 @@ def cleaned(line: str, kept: Container[str]) -> str:
 
     So do the entities in `kept`.
     """
-    if _SIGN_OF_ESCAPE.search(line):
+    if _ESCAPE_PREFILTER.search(line):
         line = _with_plain_words(line, kept)
     if line.isascii() or _visible(line) == line:
         return line
-    return _around_spans(line, _visible, _unless_invisible)
+    return rewrite(line, find_spans(line), lambda span: span.text(line).rstrip(_TRAILING), _visible)
 
 
 def with_composed_accents(line: str) -> str:
-    return _around_spans(line, composed, lambda line, start, end: line[start:end])
+    return rewrite(line, find_spans(line), lambda span: span.text(line), composed)
 
 
 def _visible(text: str) -> str:
     return composed(_INVISIBLE.sub("", text))
 
 
-def _unless_invisible(line: str, start: int, end: int) -> str:
-    """A mark that a program left at the end of an address is no part of it."""
-    return line[start:end].rstrip("\u200b\u200e\u200f\u2060\ufeff\u202c\u2069")
-
-
 def _with_plain_words(line: str, kept: Container[str]) -> str:
     """As in caf&eacute;, don&apos;t or don´t."""
     quotes = bool(_OPENING_QUOTE.search(line))
 
-    def unescaped(line: str, start: int, end: int) -> str:
-        seen = line[start:end]
+    def unescaped(span: Span) -> str:
+        start, end, seen = span.start, span.end, span.text(line)
         meant = seen if seen in kept else html.unescape(seen)
         in_word = _is_in_word(line[start - 1 : start], meant, line[end : end + 1], quotes)
         return meant if in_word else seen
 
-    return _around_spans(line, lambda text: _MOCK_APOSTROPHE.sub("'", text), unescaped)
-
-
-def _around_spans(
-    line: str, between: Callable[[str], str], within: Callable[[str, int, int], str]
-) -> str:
-    parts: list[str] = []
-    done = 0
-    for start, end, *_ in find_spans(line):
-        parts += between(line[done:start]), within(line, start, end)
-        done = end
-    return "".join(parts) + between(line[done:])
+    return rewrite(line, find_spans(line), unescaped, partial(_MISTYPED_APOSTROPHE.sub, "'"))
 
 
 def _is_in_word(before: str, character: str, after: str, may_close_quote: bool) -> bool:

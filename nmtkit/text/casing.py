@@ -19,8 +19,8 @@ _SMALL_LETTER_BONUS = 1.0
 # A word that costs more is rare, and likely a name.
 _RARE = 16.0
 _FUNCTION_WORD = 7.3  # And one that costs less is such as "the" or "after".
-# By how much lower case must win for a word in capitals to be shouted, and no acronym.
-_SHOUTED = 4.0
+# By how much lower case must win for a word in capitals to be emphasis, and no acronym.
+_ACRONYM_MARGIN = 4.0
 _CLOSE = 2.2
 # Alone among ordinary words, these are the names of keys, commands and values.
 _KEYWORDS = """
@@ -58,7 +58,7 @@ class Truecaser:
 
     def recase(self, sentence: str) -> Recased:
         words = [word for word in _WORD.finditer(sentence) if word[0].lower() != word[0].upper()]
-        runs = list(self._shouted(words))
+        runs = list(self._uppercase_runs(words))
         shouted = tuple((run[0].start(), run[-1].end()) for run in runs)
         if sum(map(len, runs)) == len(words) > 0:
             shouted = ((0, len(sentence)),)
@@ -102,20 +102,20 @@ class Truecaser:
             else:
                 yield usual
 
-    def _leaning(self, word: str) -> float:
+    def _lower_margin(self, word: str) -> float:
         """The nats by which lower case is likelier than a first capital."""
         return self._cost(word[:1] + lower(word[1:])) - self._cost(lower(word))
 
     def _may_be_in_a_name(self, word: str) -> bool:
-        return self._leaning(word) < _CLOSE and self._cost(lower(word)) > _FUNCTION_WORD
+        return self._lower_margin(word) < _CLOSE and self._cost(lower(word)) > _FUNCTION_WORD
 
     def _is_name(self, word: str) -> bool:
-        return len(word) > 2 and self._leaning(word) < -_CLOSE
+        return len(word) > 2 and self._lower_margin(word) < -_CLOSE
 
     def is_common(self, word: str) -> bool:
         return self._cost(word) < _RARE
 
-    def _shouted(self, words: list[re.Match[str]]) -> Iterator[list[re.Match[str]]]:
+    def _uppercase_runs(self, words: list[re.Match[str]]) -> Iterator[list[re.Match[str]]]:
         """Runs of words in capitals, of which at least one is no acronym."""
         letters = "".join(word[0] for word in words)
         if len(words) > 1 and 10 * sum(map(str.islower, letters)) < len(letters) > 4:
@@ -142,7 +142,7 @@ class Truecaser:
         if run_length == 1 and self._cost(word) < _RARE:
             return False
         is_word = cost < _RARE or (len(word) > 6 and (run_length > 1 or cost < 2 * _RARE))
-        return is_word and cost < self._cost(word) - _SHOUTED
+        return is_word and cost < self._cost(word) - _ACRONYM_MARGIN
 
     def _is_title(self, words: list[re.Match[str]]) -> bool:
         """Names have capitals too, so several must be on words that seldom have one."""
@@ -152,7 +152,7 @@ class Truecaser:
             return False
         capitalized = [word for word in later if word[0].isupper() and _is_plain(word)]
         needless = sum(
-            self._leaning(word) > 1 and spelling.islower()
+            self._lower_margin(word) > 1 and spelling.islower()
             for word, spelling in zip(capitalized, self._spellings(capitalized), strict=True)
         )
         return needless >= 2 + bool(small)

@@ -14,7 +14,7 @@ def document_name(line: str) -> str:
 
 
 class DocumentBoundaries:
-    """Is shown each line in turn. A document begins with a new name, and at a blank line."""
+    """Ask for each line in turn. A document begins with a new name, and at a blank line."""
 
     def __init__(self) -> None:
         self._current: tuple[Hashable] | None = None

@@ -13,7 +13,7 @@ _LONGEST_HEADING = 60
 # The names of languages are known in these, and in the table's own languages.
 _LOCALES = ("en", "fr", "de", "es")
 _ROLES = (("source", "src", "original", "term"), ("target", "tgt", "trg", "translation"))
-_FILLERS = ("text", "sentence", "segment", "word", "phrase", "language")
+_GENERIC_WORDS = ("text", "sentence", "segment", "word", "phrase", "language")
 _ENDS = " _-.:/#*([])"
 _CODE = re.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_](?:[a-z]{2}|\d{3}))?")
 
@@ -115,13 +115,13 @@ class Headings(NamedTuple):
         words = re.split(r"[\W_]+", _folded(cell[:_LONGEST_HEADING]).strip(_ENDS))
         if tag := self._tag(cell):
             return words[0] if self._bases == {base_language(tag)} else ""
-        return words[0] if set(words[1:]) <= {*_FILLERS, "term"} else ""
+        return words[0] if set(words[1:]) <= {*_GENERIC_WORDS, "term"} else ""
 
     def _tag(self, cell: str) -> str | None:
         """The language that a heading names, in the form `pt_br`."""
         if not cell or len(cell) > _LONGEST_HEADING:
             return None
-        words = "|".join([*_ROLES[0], *_ROLES[1], *_FILLERS])
+        words = "|".join([*_ROLES[0], *_ROLES[1], *_GENERIC_WORDS])
         text = re.sub(rf"(?<![a-z])({words})s?(?![a-z])", "", _folded(cell)).strip(_ENDS)
         name, *remarks = re.split(r"\s*[(\[]", text)
         tag = _names(self._bases).get(name)

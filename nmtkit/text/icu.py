@@ -76,7 +76,7 @@ def with_whole_sentences(message: Message) -> Message:
         else:
             before = after = ""
         branches = [
-            Branch(opening, with_whole_sentences(_between(before, inner, after)))
+            Branch(opening, with_whole_sentences(_surrounded(before, inner, after)))
             for opening, inner in choice.branches
         ]
         parts[at] = choice._replace(branches=branches)
@@ -121,7 +121,7 @@ def _can_move(tokens: tuple[str, ...]) -> bool:
     return len(set(tokens)) == 1 and tokens[0] != "#"
 
 
-def _between(before: str, message: Message, after: str) -> Message:
+def _surrounded(before: str, message: Message, after: str) -> Message:
     parts = list(message)
     parts[0] = before + str(parts[0])
     parts[-1] = str(parts[-1]) + after

@@ -15,7 +15,7 @@ import numpy as np
 from nmtkit.checksums import file_checksum
 from nmtkit.errors import NmtkitError
 from nmtkit.files import cache_folder, staged
-from nmtkit.text.languages import ANY_LANGUAGE, language_of
+from nmtkit.text.languages import ANY_LANGUAGE, has_letters, language_of
 
 # Where py3langid's code is not the standard one.
 _LABELS = {"nb": "no", "fil": "tl", "gn": "gug", "ki": "kik", "kok": "gom", "ff": "fuv"}
@@ -27,13 +27,13 @@ _LOADING = threading.Lock()
 
 # In nats. Chosen on translated interface strings in 26 pairs of languages, so that hardly one in
 # 5,000 real source lines is taken for the target language, even if the two are close.
-_PLAINLY = 12.0
-_PLAINLY_PER_BYTE = 0.2
+_MARGIN = 12.0
+_MARGIN_PER_BYTE = 0.2
 _CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
 _WITHOUT_NAMES = 0.3  # The share that words without a capital must give.
-_SLIGHTLY = 0.1
+_SLIGHT = 0.1
 # For the source: from any two words in a row, and from all the short words together.
-_TELLING_PAIR, _TELLING_WORDS = 9.0, 2.0
+_BIGRAM_MARGIN, _SHORT_MARGIN = 9.0, 2.0
 _SHORT_WORD = 4
 
 
@@ -55,11 +55,11 @@ def typicality(word: str, code: str) -> float:
 
 
 def language_in(lines: Sequence[str]) -> str:
-    """That of most of these lines, or ANY_LANGUAGE if it is not plain."""
+    """That of most of these lines, or ANY_LANGUAGE if it is not clear."""
     size = _LONGEST // max(len(lines), 1)
     scores = log_likelihoods(" ".join(line[:size] for line in lines))
     (label, best), (_, second) = list(scores.items())[:2]
-    return label if best > second + _PLAINLY else ANY_LANGUAGE
+    return label if best > second + _MARGIN else ANY_LANGUAGE
 
 
 class TargetDetector:
@@ -84,19 +84,19 @@ class TargetDetector:
             return False
         words = text.split()
         # Short words are few and everywhere, so most lines are settled by what is remembered.
-        if sum([self._odds(word) for word in words if len(word) <= _SHORT_WORD]) > _TELLING_WORDS:
+        if sum([self._odds(word) for word in words if len(word) <= _SHORT_WORD]) > _SHORT_MARGIN:
             return False
         # Names say where people are from, and not what language the text is in.
         common = " ".join(word for word in words if word[0].isalpha() and not word[0].isupper())
-        if self._lead(text) <= 1 or not (text.isupper() or self._lead(common) > _WITHOUT_NAMES):
+        if self._margin(text) <= 1 or not (text.isupper() or self._margin(common) > _WITHOUT_NAMES):
             return False
         pairs = (f"{a} {b}" for a, b in pairwise(words) if a[0].isalpha() and not b.istitle())
-        is_mixed = any(self._odds(pair) > _TELLING_PAIR for pair in pairs)
+        is_mixed = any(self._odds(pair) > _BIGRAM_MARGIN for pair in pairs)
         return not is_mixed and self.is_likelier(_QUOTATION.sub(" ", text))
 
     def is_likelier(self, text: str) -> bool:
         """Than the source, if only slightly. Text without a word is in any language."""
-        return not any(map(str.isalpha, text)) or (self._can_tell and self._lead(text) > _SLIGHTLY)
+        return not has_letters(text) or (self._can_tell and self._margin(text) > _SLIGHT)
 
     def _log_odds(self, words: str) -> float:
         """Of the likeliest source against the target."""
@@ -105,16 +105,16 @@ class TargetDetector:
         scores = log_likelihoods(words)
         return max(map(scores.__getitem__, self._sources)) - scores[self._target]
 
-    def _lead(self, text: str) -> float:
-        """Of the target over the sources, as a share of what makes it plain."""
+    def _margin(self, text: str) -> float:
+        """Of the target over the sources, as a share of the margin that makes it certain."""
         scores = log_likelihoods(text)
         own = scores.pop(self._target)
-        rival = max(scores.values() if self._any_source else map(scores.__getitem__, self._sources))
+        other = max(scores.values() if self._any_source else map(scores.__getitem__, self._sources))
         runners_up = list(scores.values())[:2]
-        if runners_up[0] > own + _PLAINLY:  # A third language, which is nearer the target.
+        if runners_up[0] > own + _MARGIN:  # A third language, which is nearer the target.
             return 0
-        plainly = max(_PLAINLY, _PLAINLY_PER_BYTE * len(text.encode()))
-        return (own - rival) / (plainly * (_CLOSE_FACTOR if rival in runners_up else 1))
+        needed = max(_MARGIN, _MARGIN_PER_BYTE * len(text.encode()))
+        return (own - other) / (needed * (_CLOSE_FACTOR if other in runners_up else 1))
 
 
 def _identifier() -> Any:

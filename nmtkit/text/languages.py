@@ -200,6 +200,10 @@ def language_of(code: str) -> str:
     return base if is_plain else base_language(standard_code(base))
 
 
+def has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
 def is_unspaced(language: str) -> bool:
     """Whether it puts no spaces between words."""
     return language_of(language) in _UNSPACED_LANGUAGES

@@ -11,7 +11,7 @@ Range = tuple[int, int]
 Edit = tuple[int, int, str]  # Replace text[start:end].
 
 _POSSIBLE_END = re.compile(r"[.!?\u0589-\U0010ffff]")
-_WORD = re.compile(r"\w")
+_WORD_CHARACTER = re.compile(r"\w")
 _WITHIN_NAME = re.compile(r"[!-~][^\s\u3000-\u9fff]")  # As in "Console.WriteLine".
 # sentencex never splits within quotation marks, but models drop sentences from a long speech.
 _LONG_QUOTATION = 300
@@ -46,7 +46,7 @@ _CUTS = [
 def may_hold_sentences(line: str) -> bool:
     """Whether anything that could end a sentence is followed by more text."""
     end = _POSSIBLE_END.search(line)
-    return bool(end and _WORD.search(line, end.end()))
+    return bool(end and _WORD_CHARACTER.search(line, end.end()))
 
 
 def sentence_ranges(text: str, languages: Sequence[str]) -> Iterator[Range]:
@@ -94,13 +94,13 @@ def after_list_markers(text: str, start: int, end: int, languages: Sequence[str]
     """Where a sentence begins, past any bullet, number, check box or heading sign."""
     while marker := _LIST_MARKER.match(text, start, end):
         following = text[marker.end() : min(marker.end() + 12, end)]
-        if marker["dotted"] and following and _goes_on(marker["dotted"], following, languages):
+        if marker["dotted"] and following and _is_prose(marker["dotted"], following, languages):
             break
         start = marker.end()
     return start
 
 
-def _goes_on(counter: str, following: str, languages: Sequence[str]) -> bool:
+def _is_prose(counter: str, following: str, languages: Sequence[str]) -> bool:
     """As "p. 5", "J. Smith" and "3. Oktober" do."""
     if not counter.isdecimal():
         return following[0].isdecimal() or (

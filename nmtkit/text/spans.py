@@ -1,12 +1,8 @@
-"""The parts of a line that must reach the output byte for byte.
-
-A translation that reorders them must number them. Each is given its number while the line is
-translated, and the numbers are taken off again if the order turns out the same.
-"""
+"""The parts of a line that must reach the output byte for byte."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cache, partial
 from itertools import count
@@ -17,21 +13,22 @@ import regex
 from nmtkit.text.languages import UNSPACED
 from nmtkit.text.sentences import Range
 
+_PRINTF_FLAG, _PRINTF_TYPE = "[-+#0']?", "[sdiufFeEgGxXocpr@]"
 _UNNUMBERED_PRINTF = re.compile(
-    r"%(?![A-Z_]{2,}%)([-+#0']?[\d*.]*[hlLjzt]{0,2}[sdiufFeEgGxXocpr@])"
+    rf"%(?![A-Z_]{{2,}}%)({_PRINTF_FLAG}[\d*.]*[hlLjzt]{{0,2}}{_PRINTF_TYPE})"
 )
 _UNNUMBERED_BRACES = re.compile(r"\{([!:][^{}]*)?\}")
 # Within a tag or an address, where %2f is something else.
 _PLAIN_PRINTF = re.compile(r"%([sd])\b")
-_MOST = 100  # A line with more is no format string.
+_MOST_ARGUMENTS = 100  # A line with more is no format string.
 
 # Before a word, or within a capitalized one: R&D and snake_case have none.
-_MARKED = regex.compile(
+_INLINE_MNEMONIC = regex.compile(
     r"(?<![\w&])(?P<head>\p{Lu}\p{Ll}*)?(?P<sign>&amp;|&(?!\w+;)|_)"
     r"(?P<tail>(?(head)\p{Ll}|\p{L})\p{Ll}*+)(?![\w(])"
 )
 # As Chinese, Japanese and Korean menus have it.
-_APPENDED = regex.compile(r"\((?P<sign>&amp;|[&_])(?P<tail>[A-Z])\)")
+_APPENDED_MNEMONIC = regex.compile(r"\((?P<sign>&amp;|[&_])(?P<tail>[A-Z])\)")
 _LONGEST_LABEL = 80
 _MOST_WORDS = 4
 _ENDING = regex.compile(r"(?r)[\s.…:：]*\Z")
@@ -39,7 +36,7 @@ _ENDING = regex.compile(r"(?r)[\s.…:：]*\Z")
 _TAG_NAME = re.compile(r"<(/?)([^\s/>]+)")
 ESCAPED_QUOTES = ('\\"', "\\'")
 _BLANK = re.compile(" *")
-_FURTHEST = 4000  # Characters of tags beside a sentence that may move into it.
+_MOST_WIDENING = 4000  # Characters of tags beside a sentence that may move into it.
 
 
 class Kind(Enum):
@@ -56,10 +53,13 @@ class Span(NamedTuple):
     target: str = ""  # What is written in its place, such as a term's translation.
     stand_in: str = ""  # What suits it best, if anything does.
 
+    def text(self, line: str) -> str:
+        return line[self.start : self.end]
+
 
 SPACE_ENTITY = "&nbsp;"
 
-_NO_WORD = 80  # No word is this long; a key or a hash may be.
+_SHORTEST_KEY = 80  # No word is this long; a key or a hash may be.
 _BLOCK_TAGS = "br|p|div|li|[ou]l|d[dlt]|t[dhr]|table|h[1-6r]|title|option|blockquote|section"
 _VALUE = r"""\s*+=\s*+(?:"[^"]{0,5000}+"|'[^']{0,5000}+'|[^\s<>"']++)"""
 # Only these may lack a value, unless another has a quoted one: `x<y and the result is>z` is prose.
@@ -83,8 +83,8 @@ _EMAIL = r"(?<![\w.+%-])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++"
 _BRACES = "[$%#]?" + r"\{(?:[^{}]{1,200}+|" * 4 + "(?!)" + r"){0,20}+\}" * 4
 # After a digit only a bare %s or %d, which spares "20%off".
 _PRINTF = (
-    r"%%|%[sd]\b|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0']?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|[Ljzt])?"
-    r"[sdiufFeEgGxXocpr@]|%[A-Z_]{2,}+%|(?<!\d)%\d\b"
+    rf"%%|%[sd]\b|(?<!\d)%(?:\d+\$|\(\w+\))?{_PRINTF_FLAG}(?:\d+|\*)?(?:\.(?:\d+|\*))?"
+    rf"(?:hh?|ll?|[Ljzt])?{_PRINTF_TYPE}|%[A-Z_]{{2,}}+%|(?<!\d)%\d\b"
 )
 # "$1" may be a price, which loses little by being kept as it is.
 _SHELL = r"\$(?:[A-Za-z_]\w*+|\([^()]{1,200}+\)|[@#*]|(?<!\d\$)\?|\d\b(?![.,]\d|.[mbtr]+illion))"
@@ -92,7 +92,7 @@ _ENTITY = r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});"
 _QUOTE_ENTITY = r"&(?:quot|apos|[lr][sda]quo|[sb][bd]quo|#0?3[49]|#x2[27]|#82(?:1[678]|2[012]));"
 # A stand-in would join the word, and keep it from being translated. Escaped tags need just that.
 _ATTACHED_ENTITY = rf"(?!&(?:amp|lt|gt);)(?:(?<=\p{{L}}){_ENTITY}|{_ENTITY}(?=\p{{L}}))"
-_KEY = rf"(?<![!-~])(?=[!-~]{{{_NO_WORD}}})[^\s<>]{{{_NO_WORD},}}+"
+_KEY = rf"(?<![!-~])(?=[!-~]{{{_SHORTEST_KEY}}})[^\s<>]{{{_SHORTEST_KEY},}}+"
 _BLOCK_TAG = rf"(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>"
 # A spelled-out line break, as in a string from a program, but not within a Windows path.
 _ESCAPED_BREAK = r"\\[nt](?![a-z])(?<!(?:\\[^nt]|:\\)\S{0,60})"
@@ -127,7 +127,7 @@ _PATTERNS = [
     (Kind.WORD, [_BRACES, _PRINTF, _SHELL, _ENTITY, _KEY]),
 ]
 _SPAN = "|".join(f"(?P<{kind.value}>{'|'.join(each)})" for kind, each in _PATTERNS)
-_SIGN_OF_SPAN = re.compile(
+_SPAN_PREFILTER = re.compile(
     r"[\t\n\\<{%$&@`_/\u20e3\u231a-\U0010ffff]|-(?<!\w-)[\w-]|\.[a-z]|\(\)|[wW]\."
 )
 
@@ -144,9 +144,9 @@ _compiled = cache(regex.compile)
 
 def may_hold_span(line: str) -> bool:
     """Far quicker than `find_spans`, and false for most lines."""
-    if _SIGN_OF_SPAN.search(line):
+    if _SPAN_PREFILTER.search(line):
         return True
-    return len(line) >= _NO_WORD and max(map(len, line.split(" "))) >= _NO_WORD
+    return len(line) >= _SHORTEST_KEY and max(map(len, line.split(" "))) >= _SHORTEST_KEY
 
 
 def find_spans(line: str) -> list[Span]:
@@ -172,16 +172,30 @@ def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "
     if not spans:
         return line
     fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: stop}
+    return rewrite(line, spans, lambda span: fillers[span.kind] * (span.end - span.start))
+
+
+def rewrite(
+    line: str,
+    spans: Iterable[Span],
+    within: Callable[[Span], str],
+    between: Callable[[str], str] = str,
+    start: int = 0,
+    end: int | None = None,
+) -> str:
+    """line[start:end], with one function applied to each span and another to the rest."""
     parts: list[str] = []
-    done = 0
-    for start, end, kind, *_ in spans:
-        parts += line[done:start], fillers[kind] * (end - start)
-        done = end
-    return "".join(parts) + line[done:]
+    for span in spans:
+        parts += between(line[start : span.start]), within(span)
+        start = span.end
+    return "".join(parts) + between(line[start:end])
 
 
 def numbered(line: str, spans: Sequence[Span]) -> tuple[list[Span], Callable[[str], str] | None]:
-    """The spans with numbered targets, and what takes needless numbers off a translation."""
+    """The spans with numbered targets, and what takes needless numbers off a translation.
+
+    A translation that reorders format arguments such as `%s` must number them.
+    """
     printf, braces = count(1), count()
     plain: dict[str, str] = {}
 
@@ -196,11 +210,11 @@ def numbered(line: str, spans: Sequence[Span]) -> tuple[list[Span], Callable[[st
 
     result = []
     for span in spans:
-        seen = line[span.start : span.end]
+        seen = span.text(line)
         whole = _UNNUMBERED_PRINTF.fullmatch(seen) or _UNNUMBERED_BRACES.fullmatch(seen)
         new = number(whole) if whole else _PLAIN_PRINTF.sub(number, seen)
         result.append(span._replace(target=new) if new != seen and span.kind != Kind.TERM else span)
-    if not 2 <= len(plain) <= _MOST or any(new in line for new in plain):
+    if not 2 <= len(plain) <= _MOST_ARGUMENTS or any(new in line for new in plain):
         return list(spans), None
     return result, partial(_without_needless_numbers, plain)
 
@@ -223,12 +237,12 @@ class Mnemonic(NamedTuple):
 def without_mnemonic(label: str) -> tuple[str, Mnemonic | None]:
     if len(label) > _LONGEST_LABEL or ("&" not in label and "_" not in label):
         return label, None
-    if found := _APPENDED.search(label):
+    if found := _APPENDED_MNEMONIC.search(label):
         start, end = found.span()
         return label[:start] + label[end:], Mnemonic(
             found["sign"], found["tail"], max(start - 1, 0)
         )
-    if len(marked := list(_MARKED.finditer(label))) != 1:
+    if len(marked := list(_INLINE_MNEMONIC.finditer(label))) != 1:
         return label, None
     [found] = marked
     (start, end), sign, tail = found.span("sign"), found["sign"], found["tail"]
@@ -268,15 +282,11 @@ class MarkedLine:
         return self.spans[bisect_left(self.spans, (start,)) : bisect_left(self.spans, (end,))]
 
     def written(self, span: Span) -> str:
-        return span.target or self.original[span.start : span.end]
+        return span.target or span.text(self.original)
 
     def with_targets(self, start: int, end: int) -> str:
         """Text that needs no model: as it is, with glossary terms and the like replaced."""
-        parts: list[str] = []
-        for span in self.within(start, end):
-            parts += self.original[start : span.start], self.written(span)
-            start = span.end
-        return "".join(parts) + self.original[start:end]
+        return rewrite(self.original, self.within(start, end), self.written, str, start, end)
 
     def widen(self, start: int, end: int) -> Range:
         """Take in adjacent tags whose partners lie inside, since they may have to move."""
@@ -290,7 +300,7 @@ class MarkedLine:
         return wide_start, wide_end
 
     def _is_blank(self, start: int, end: int) -> bool:
-        return 0 < end - start <= _FURTHEST and bool(_BLANK.fullmatch(self.masked, start, end))
+        return 0 < end - start <= _MOST_WIDENING and bool(_BLANK.fullmatch(self.masked, start, end))
 
 
 def _pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
@@ -302,7 +312,7 @@ def _pair_tags(line: str, spans: list[Span]) -> dict[Span, Span]:
     unclosed: list[tuple[str, Span]] = []
     depths: dict[str, list[int]] = {}
     for span in (span for span in spans if span.kind is Kind.MARK):
-        if (name := line[span.start : span.end]) in ESCAPED_QUOTES:
+        if (name := span.text(line)) in ESCAPED_QUOTES:
             closing = bool(depths.get(name))
         elif (tag := _TAG_NAME.match(name)) and name[-2] != "/":
             closing, name = bool(tag[1]), tag[2].lower()

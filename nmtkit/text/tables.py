@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from nmtkit.config.runtime import MAX_LINE_BYTES
 from nmtkit.errors import NmtkitError
+from nmtkit.text.languages import has_letters
 from nmtkit.text.lines import input_name
 
 _BEFORE, _AFTER = "[ \ufeff]*+", "[ \r]*+"
@@ -23,8 +24,6 @@ _QUOTED = re.compile(f'({_BEFORE})"({_INSIDE})"({_AFTER})')
 _SAMPLE_LINES = 100
 _HEADER_SEARCH_ROWS = 10
 _DECLARATION = re.compile('\ufeff?"?sep=([^\\w\\s"]|\t)"?\\s*')  # Excel's, as the first line.
-
-IsHeader = Callable[[list[str]], object]
 
 _FORMULA_STARTS = tuple("=+-@")
 
@@ -71,6 +70,7 @@ class Dialect(NamedTuple):
 
     def rows(self, blocks: Iterable[list[str]], name: str) -> Iterator[list[Row]]:
         """The rows that each block of lines completes."""
+        _, unfinished = _patterns(self.separator, self.is_csv)
         number, held = 1, list[str]()  # The lines of a row that ends in a later block.
         for block in chain(filter(None, blocks), [[]]):
             lines, held, rows = held + block, [], list[Row]()
@@ -82,7 +82,7 @@ class Dialect(NamedTuple):
                     if quoted := self._quoted(text, start, written):
                         written, line = quoted, self.separator.join(quoted)
                         length += len(list(islice(following, line.count("\n"))))
-                    elif may_go_on and _patterns(*self[:2]).unfinished.match(text, start):
+                    elif may_go_on and unfinished.match(text, start):
                         held = [line, *following]
                         break
                     elif self.is_csv:
@@ -104,7 +104,7 @@ class Dialect(NamedTuple):
 
     def _quoted(self, text: str, start: int, plain: list[str]) -> list[str] | None:
         """The cells of the row at `start`, if its quoting is whole. `plain` is its first line."""
-        cells, cell = [], _patterns(self.separator, self.is_csv).cell
+        cells, (cell, _) = [], _patterns(self.separator, self.is_csv)
         while found := cell.match(text, start):
             cells.append(found[1])
             if text[(start := found.end()) - 1] == "\n":
@@ -114,24 +114,20 @@ class Dialect(NamedTuple):
         return None
 
 
-class _Patterns(NamedTuple):
-    cell: re.Pattern[str]  # With what ends it.
-    unfinished: re.Pattern[str]  # A row whose last cell is still in quotes where the text ends.
-
-
 @cache
-def _patterns(separator: str, is_csv: bool) -> _Patterns:
+def _patterns(separator: str, is_csv: bool) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For a cell with what ends it, and for a row that is still in quotes where the text ends."""
     between = re.escape(separator)
     # In TSV, a tab and a line break between two quotation marks are those of separate rows.
     inside = _INSIDE if is_csv else '(?:(?:[^"\t]++|"")*+|(?:[^"\n]++|"")*+)'
     cell = f'(?:{_BEFORE}"{inside}"{_AFTER}|(?!{_BEFORE}")[^{between}\n]*+)'
-    return _Patterns(
+    return (
         re.compile(f"({cell})[{between}\n]"),
         re.compile(rf'(?:{cell}{between})*+{_BEFORE}"{inside}\Z'),
     )
 
 
-class _Reading(NamedTuple):
+class _Layout(NamedTuple):
     """The first rows, if the file has a certain separator."""
 
     dialect: Dialect
@@ -152,7 +148,7 @@ class Table:
         self,
         path: Path | None,
         blocks: Iterable[list[str]],
-        is_header: IsHeader,
+        is_header: Callable[[list[str]], object],
         *,
         one_column: bool = False,
         expects_header: bool = True,
@@ -230,7 +226,7 @@ class Table:
             )
         return True
 
-    def _choose(self, lines: list[str], one_column: bool) -> _Reading:
+    def _choose(self, lines: list[str], one_column: bool) -> _Layout:
         if self._declared:
             return self._read(["", *lines[1:]], self._declared[1], self._declared[1] != "\t")
         named_csv = ".csv" in self._suffixes
@@ -253,7 +249,7 @@ class Table:
             return tabs
         return best
 
-    def _read(self, lines: list[str], separator: str, is_csv: bool) -> _Reading:
+    def _read(self, lines: list[str], separator: str, is_csv: bool) -> _Layout:
         rows: list[Row] = []
         with suppress(NmtkitError):  # The separator is wrong, or the sample ends within a cell.
             for block in Dialect(separator, is_csv).rows([lines], self.name):
@@ -275,7 +271,7 @@ class Table:
             regular, unspaced = len(fitting), sum(map(_is_unspaced, fitting))
             if regular and not header:  # The first row may be a header all the same.
                 width = max(width, next(filter(lambda each: each > 1, widths)))
-        return _Reading(Dialect(separator, is_csv, width), rows, header, regular, unspaced)
+        return _Layout(Dialect(separator, is_csv, width), rows, header, regular, unspaced)
 
     def _header(self, rows: list[Row]) -> Row | None:
         """A title has few cells. A row below others that are as full as it is data."""
@@ -304,7 +300,6 @@ def kept_as_text(cell: str, quoted: bool) -> str:
 
     In a file whose cells are not `quoted`, a quotation mark would also swallow the cells after it.
     """
-    has_no_letters = cell and not any(map(str.isalpha, cell))
     opens_quotation = not quoted and cell.startswith('"')
-    is_misread = cell.startswith(_FORMULA_STARTS) or has_no_letters or opens_quotation
-    return f"'{cell}" if is_misread else cell
+    is_misread = cell.startswith(_FORMULA_STARTS) or opens_quotation or not has_letters(cell)
+    return f"'{cell}" if cell and is_misread else cell

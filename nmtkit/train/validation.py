@@ -11,8 +11,7 @@ import numpy as np
 from sacrebleu.metrics import BLEU
 
 from nmtkit.config.scoring import ScoreConfig
-from nmtkit.data.augmentation import document_starts, window_starts
-from nmtkit.data.batches import Batch, cut
+from nmtkit.data.batches import Batch, cut, document_starts, window_starts
 from nmtkit.data.shards import NO_PICTURE, Integers, TokenStream
 from nmtkit.distributed import Ranks
 from nmtkit.evaluate.metrics import (

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from nmtkit import Translator
-from nmtkit.data.augmentation import with_denoising
-from nmtkit.data.batches import Batches, Position
+from nmtkit.data.batches import Batches, Position, with_denoising
 from nmtkit.data.manifest import DataFolder
 from nmtkit.data.shards import TokenStream
 from nmtkit.errors import NmtkitError
