@@ -5,8 +5,6 @@ import importlib
 import logging
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -62,7 +60,7 @@ def _is_single_input(parameter: click.Parameter) -> bool:
     return is_text and _SETTINGS.isdisjoint(parameter.opts)
 
 
-class Toolkit(click.Group):
+class LazyCommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -82,38 +80,31 @@ class Toolkit(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _as_messages():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
+        except (BrokenPipeError, click.exceptions.Exit):
+            raise  # click ends quietly, as `| head` and --help expect.
         except click.ClickException as error:
-            if (message := _harmless(error.format_message())) == error.format_message():
+            if (message := _sanitize(error.format_message())) == error.format_message():
                 raise
             if isinstance(error, click.UsageError):
                 raise click.UsageError(message, error.ctx) from error
             raise click.ClickException(message) from error
+        except NmtkitError as error:
+            raise click.ClickException(_sanitize(str(error))) from error
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(_sanitize(f"{place}{error.strerror or error}")) from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError):
+                from nmtkit.kernels.backends import is_out_of_memory  # Late, as it imports numpy.
+
+                if not is_out_of_memory(error):
+                    raise
+            advice = "Free some, or choose a smaller model or another --device."
+            raise click.ClickException(f"Out of memory. {advice}") from error
 
 
-@contextmanager
-def _as_messages() -> Iterator[None]:
-    try:
-        yield
-    except NmtkitError as error:
-        raise click.ClickException(str(error)) from error
-    except BrokenPipeError:
-        raise  # click ends quietly, as `| head` expects.
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise click.ClickException(f"{place}{error.strerror or error}") from error
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError):
-            from nmtkit.kernels.backends import is_out_of_memory  # Late, as it imports numpy.
-
-            if not is_out_of_memory(error):
-                raise
-        advice = "Free some, or choose a smaller model or another --device."
-        raise click.ClickException(f"Out of memory. {advice}") from error
-
-
-def _harmless(message: str) -> str:
+def _sanitize(message: str) -> str:
     """Messages quote file names and text, whose escape codes would drive the terminal."""
     from nmtkit.terminal import sanitize_message
 
@@ -124,7 +115,7 @@ class NoticeHandler(logging.Handler):
     """Writes to whatever stderr is at the time, so that a live display can redirect it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(_harmless(record.getMessage()), file=sys.stderr, flush=True)
+        print(_sanitize(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def _terminate(number: int, _: object) -> None:
@@ -136,7 +127,7 @@ def _terminate(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-@click.group(cls=Toolkit, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION)
 def main() -> None:
     """Train neural translation models, translate with them and score the result."""

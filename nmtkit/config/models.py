@@ -13,8 +13,7 @@ MAX_POSITIONS = 2048
 MAX_LAYERS = 1000
 
 Cell = Literal["gru", "lstm"]
-Score = Literal["dot", "general", "concat"]
-Window = Literal["global", "local-m", "local-p"]
+AttentionScore = Literal["dot", "general", "concat"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +22,17 @@ class EncoderDecoder(Settings):
 
     source_vocab_size: int = option(help="Rows of the source embedding.", minimum=1)
     target_vocab_size: int = option(help="Rows of the target embedding.", minimum=1)
-    encoder_layers: int = option(help="Layers in the encoder.", minimum=0, maximum=MAX_LAYERS)
-    decoder_layers: int = option(help="Layers in the decoder.", minimum=1, maximum=MAX_LAYERS)
+    encoder_layers: int = option(
+        help="Encoder layers. Without pictures, 0 is decoder-only.", minimum=0, maximum=MAX_LAYERS
+    )
+    decoder_layers: int = option(help="Decoder layers.", minimum=1, maximum=MAX_LAYERS)
     share_embeddings: bool = option(True, help="Use one embedding for source and target.")
     picture_width: int | None = option(None, help="Features of a picture's cell.", minimum=1)
     picture_cells: int = option(0, help="Source tokens that stand for a picture.", minimum=0)
-    pool_picture: bool = option(False, help="Read a picture as the mean of its cells.")
+    pool_picture: bool = option(
+        False,
+        help="Read a picture as the mean of its cells, as is usual beside source text.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -139,7 +143,7 @@ class RecurrentConfig(EncoderDecoder):
     width: int = option(help="Units in a layer, in each direction.", minimum=1)
     embedding_width: int = option(help="Size of an embedding.", minimum=1)
     output_width: int | None = option(
-        None, help="Inputs of an output layer that is not tied to the embedding.", minimum=1
+        None, help="Untie the output layer, and give it this many inputs.", minimum=1
     )
     context: Literal["none", "fixed", "previous", "current"] = option(
         help="What a decoder step sees of the source: nothing but its own state, one fixed "
@@ -147,10 +151,12 @@ class RecurrentConfig(EncoderDecoder):
     )
     bidirectional: bool = option(False, help="Read the source in both directions.")
     reverse_source: bool = option(False, help="Read the source from its last token to its first.")
-    attention_score: Score = option("concat", help="How a state is compared with a source token.")
-    attention_window: Window = option("global", help="Which source tokens attention considers.")
+    attention_score: AttentionScore = option("concat", help="How attention scores a source token.")
+    attention_window: Literal["global", "local-m", "local-p"] = option(
+        "global", help="Which source tokens attention considers."
+    )
     attention_reach: int = option(10, help="Tokens on each side of a window's centre.", minimum=1)
-    input_feeding: bool = option(False, help="Give each step the output of the step before.")
+    input_feeding: bool = option(False, help="Feed each step the last one's output (luong).")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,12 +6,12 @@ number of passes over the data. One recipe then suits small and large corpora, u
 
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from nmtkit.config.models import PRESETS, Cell, ModelConfig, Score, TransformerConfig, Window
+from nmtkit.config.models import FAMILIES, PRESETS, EncoderDecoder, ModelConfig, TransformerConfig
 from nmtkit.config.runtime import DeviceConfig
 from nmtkit.config.schema import Settings, option
 from nmtkit.errors import NmtkitError
@@ -43,6 +43,14 @@ DEFAULT_PATIENCE = 5
 CPU_BATCH_TOKENS = 2048
 CUDA_BATCH_TOKENS = 8192
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+# The options of the models that `train` has flags for.
+SHAPE_OPTIONS = (
+    *("encoder_layers", "decoder_layers", "width", "feed_forward_width", "heads", "cell"),
+    *("embedding_width", "output_width", "bidirectional", "reverse_source", "attention_score"),
+    *("attention_window", "input_feeding", "pool_picture"),
+)
+
+Group = TypeVar("Group", bound=Settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,35 +150,30 @@ def parse_duration(flag: str, text: str) -> float:
     return seconds
 
 
+def _with_shape_options(cls: type[Group]) -> type[Group]:
+    """Add a field for each of SHAPE_OPTIONS, with the type and help that the families give it."""
+    declared = [(family, each) for family, config in FAMILIES.items() for each in fields(config)]
+    for name in SHAPE_OPTIONS:
+        found = {family: each for family, each in declared if each.name == name}
+        first: Any = next(iter(found.values()))
+        text = first.metadata["help"]
+        if name not in EncoderDecoder.__dataclass_fields__:
+            text = " ".join(f"{key.title()}: {own.metadata['help']}" for key, own in found.items())
+        cls.__annotations__[name] = first.type | None
+        setattr(cls, name, option(None, help=text))
+    return cls
+
+
 @dataclass(frozen=True, kw_only=True)
+@_with_shape_options
 class ModelChoice(Settings):
-    arch: str | None = option(
-        None,
-        help=f"{', '.join(PRESETS)}.  "
-        f"[default: {DEFAULT_PRESET}; {DEFAULT_CAPTIONER} for captions]",
-    )
-    encoder_layers: int | None = option(
-        None, help="Replace the preset's encoder depth. Without pictures, 0 is decoder-only."
-    )
-    decoder_layers: int | None = option(None, help="Replace the preset's decoder depth.")
-    width: int | None = option(None, help="Replace the preset's model width.")
-    feed_forward_width: int | None = option(None, help="Replace the preset's feed-forward width.")
-    heads: int | None = option(None, help="Replace the preset's number of attention heads.")
-    cell: Cell | None = option(None, help="Recurrent: replace the preset's kind of unit.")
-    embedding_width: int | None = option(None, help="Recurrent: replace the embedding's size.")
-    output_width: int | None = option(
-        None, help="Recurrent: give the output layer weights of its own, with this many inputs."
-    )
-    bidirectional: bool | None = option(None, help="Recurrent: read the source both ways.")
-    reverse_source: bool | None = option(None, help="Recurrent: read the source backwards.")
-    attention_score: Score | None = option(None, help="Recurrent: replace the score function.")
-    attention_window: Window | None = option(None, help="Recurrent: what attention considers.")
-    input_feeding: bool | None = option(None, help="luong: feed each step the last one's output.")
-    pool_picture: bool | None = option(
-        None, help="Read a picture as one vector, not a grid.  [default: if it has text beside it]"
-    )
     finetune_from_model: str | None = option(
         None, help="Start a new run from this model's weights: anything that `translate -m` takes."
+    )
+    arch: str | None = option(
+        None,
+        help=f"A preset, whose settings the next flags replace: {', '.join(PRESETS)}.  "
+        f"[default: {DEFAULT_PRESET}; {DEFAULT_CAPTIONER} for captions]",
     )
 
     def __post_init__(self) -> None:
@@ -181,9 +184,7 @@ class ModelChoice(Settings):
     @property
     def shape(self) -> dict[str, Any]:
         """The model's settings that were asked for, by preset or one by one."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        for name in "arch", "finetune_from_model":
-            given.pop(name, None)
+        given = {key: value for key in SHAPE_OPTIONS if (value := getattr(self, key)) is not None}
         return (PRESETS[self.arch] if self.arch else {}) | given
 
 

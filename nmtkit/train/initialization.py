@@ -13,6 +13,7 @@ from nmtkit.config.training import DEFAULT_CAPTIONER, DEFAULT_PRESET, ModelChoic
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.loading import load_model
 from nmtkit.text.languages import Direction, tag_of
 
 notices = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def _picture_shape(data: DataFolder, pooled: bool | None) -> dict[str, Any]:
     return {"picture_width": network.width, "picture_cells": cells, "pool_picture": pooled}
 
 
-def differences(model: Checkpoint, data: DataFolder, choice: ModelChoice) -> list[str]:
+def model_differences(model: Checkpoint, data: DataFolder, choice: ModelChoice) -> list[str]:
     """How an existing model differs from what the data and the flags ask for."""
     shape, family = asdict(model.config), model.config.family
     if choice.arch and family_of(choice.arch).family != family:
@@ -97,15 +98,13 @@ def _tags(directions: Sequence[Direction]) -> tuple[str, ...]:
 
 
 def _pretrained(name: str, data: DataFolder, choice: ModelChoice) -> Checkpoint:
-    from nmtkit.models.loading import load_model
-
     model = load_model(name)
-    if found := differences(model, data, choice):
+    if found := model_differences(model, data, choice):
         raise NmtkitError(
             f"{name} cannot be fine-tuned so: {'; '.join(found)}. Leave out the size flags, and "
             f"prepare the data with the model's own tokenizer (`nmtkit preprocess --bpe {name}`)."
         )
-    directions = [_adapted(model, name, pair, data) for pair in data.pairs]
+    directions = [_pretrained_direction(model, name, pair, data) for pair in data.pairs]
     for number, direction in enumerate(directions):
         # Two varieties of a language that the model takes for one must be told apart.
         alike = {each.target for each in directions if each[2:] == direction[2:]}
@@ -116,7 +115,9 @@ def _pretrained(name: str, data: DataFolder, choice: ModelChoice) -> Checkpoint:
     return replace(model, directions=tuple(directions), languages={}, context=data.context)
 
 
-def _adapted(model: Checkpoint, name: str, pair: tuple[str, str], data: DataFolder) -> Direction:
+def _pretrained_direction(
+    model: Checkpoint, name: str, pair: tuple[str, str], data: DataFolder
+) -> Direction:
     """The pair, asked for in the way that the model knows, if it knows one."""
     if (tag := tag_of(pair[1])) in model.tags and not any(d.prompt for d in model.directions):
         return Direction(*pair, start=tag)

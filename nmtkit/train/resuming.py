@@ -11,7 +11,7 @@ from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.loading import resolve_link
-from nmtkit.train.initialization import differences
+from nmtkit.train.initialization import model_differences
 from nmtkit.train.run_folder import RunFolder, RunRecord
 from nmtkit.train.schedule import Schedule
 from nmtkit.train.settings import (
@@ -107,7 +107,7 @@ class _ExistingRun:
 
     def _conflicts(self, model: Checkpoint) -> list[str]:
         record, data, choice = self.record, self.data, self.request.choice
-        found = differences(model, data, choice)
+        found = model_differences(model, data, choice)
         if data.fingerprint != record.data_fingerprint:
             origin = record.settings.values.get("data")
             place = f" (from {origin})" * (origin not in (None, str(data.path.resolve())))

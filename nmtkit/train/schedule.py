@@ -20,6 +20,7 @@ VALIDATION_SPACING = 0.05
 # The share of wall time that validations may take, and likewise saves.
 PAUSE_SHARE = 0.02
 SAVE_SECONDS = 180
+ENTRY_SECONDS = 10
 # Start-up counts against --max-time up to the larger of these.
 STARTUP_SECONDS = 5
 STARTUP_SHARE = 0.25
@@ -172,6 +173,9 @@ class Schedule:
         if interval and progress.updates % interval == 0:
             return True
         return seconds_since >= max(SAVE_SECONDS, save_seconds / PAUSE_SHARE)
+
+    def entry_due(self, progress: Progress, seconds_since: float) -> bool:
+        return progress.updates % self.config.log_interval == 0 or seconds_since > ENTRY_SECONDS
 
     def shortens(self, earlier: Budget, progress: Progress) -> bool:
         """Whether this budget would have ended sooner the run that `earlier` has ended."""

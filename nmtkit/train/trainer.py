@@ -35,7 +35,6 @@ from nmtkit.train.validation import FIRST_SET, Interrupted, Validation
 
 notices = logging.getLogger(__name__)
 
-ENTRY_SECONDS = 10
 DRAWING_SECONDS = 600
 
 
@@ -237,19 +236,20 @@ class Trainer:
         return self.progress.seconds
 
     def after_update(self, result: UpdateResult, stopping: bool) -> None:
-        progress, now = self.progress, self.clock()
+        progress, schedule, now = self.progress, self.schedule, self.clock()
         self.metrics.results.append(result)
         self.top_speed = max(self.top_speed, result.tokens / (now - self.update_time))
         self.update_time = now
         if progress.updates == 1:
             self._record_startup()
-        progress.finished = self.schedule.decay(progress) == 0
-        if progress.finished or (not stopping and self._validation_due()):
+        progress.finished = schedule.decay(progress) == 0
+        due = self._decay_starts or schedule.validation_due(progress, now - self.validation_time)
+        if progress.finished or (due and not stopping):
             self._validate_and_save()
-        elif stopping or self._save_due():
+        elif stopping or schedule.save_due(progress, now - self.save_time, self.save_seconds):
             self._log(self.metrics.summary(progress))
             self._save(self._model())
-        elif self._entry_due():
+        elif schedule.entry_due(progress, now - self.metrics.time):
             self._log(self.metrics.summary(progress))
         stopped = stopping or self.signals.received
         if progress.finished or stopped or now > self.drawing_time + DRAWING_SECONDS:
@@ -272,18 +272,6 @@ class Trainer:
         if self.progress.decaying:
             return False
         return bool(self.progress.wind_down) or self.schedule.decay(self.progress) < 1
-
-    def _validation_due(self) -> bool:
-        since = self.progress.seconds - self.validation_time
-        return self._decay_starts or self.schedule.validation_due(self.progress, since)
-
-    def _save_due(self) -> bool:
-        since = self.progress.seconds - self.save_time
-        return self.schedule.save_due(self.progress, since, self.save_seconds)
-
-    def _entry_due(self) -> bool:
-        since = self.progress.seconds - self.metrics.time
-        return self.progress.updates % self.config.log_interval == 0 or since > ENTRY_SECONDS
 
     def _validate_and_save(self) -> None:
         progress, began, model = self.progress, self.clock(), self._model()
