@@ -14,6 +14,7 @@ from nmtkit.config.scoring import ScoreConfig
 from nmtkit.data.batches import Batch, cut, document_starts, window_starts
 from nmtkit.data.shards import NO_PICTURE, Integers, TokenStream
 from nmtkit.distributed import Ranks
+from nmtkit.errors import NmtkitError
 from nmtkit.evaluate.metrics import (
     LANGUAGE_TOKENIZERS,
     composed,
@@ -21,6 +22,7 @@ from nmtkit.evaluate.metrics import (
     select,
     unspaced_language,
 )
+from nmtkit.kernels.backends import choose_backend
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.text.languages import language_of
 from nmtkit.train.learner import Learner
@@ -104,6 +106,14 @@ def _of_set(name: str) -> str:
     return "" if name == FIRST_SET else f" of {name}"
 
 
+def _precision(model: Checkpoint, device: str) -> str:
+    """As `auto`, but without its notice about fp32, which would seem to be about training."""
+    try:
+        return choose_backend([model.config], device, "int8").precision
+    except NmtkitError:
+        return "fp32" if device == "cpu" else "auto"
+
+
 class _PairValidation:
     """One validation set's text in one language pair."""
 
@@ -156,6 +166,7 @@ class _PairValidation:
             beam=1,
             raw=True,
             device=ranks.device,
+            precision=_precision(model, ranks.device),
             threads=ranks.threads,
             stored=self.task.data.pictures,
         )

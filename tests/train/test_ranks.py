@@ -67,7 +67,7 @@ def test_a_signal_to_any_rank_saves_and_stops_all(run, start_two, spawn, before_
 
 
 @pytest.mark.parametrize("size", ["4", "", "auto"])
-def test_a_world_size_without_a_launcher_trains_alone(run, monkeypatch, size):
+def test_a_world_size_without_a_launcher_works_alone(run, monkeypatch, size):
     monkeypatch.setenv("WORLD_SIZE", size)
     assert ("works alone" in run.train("--max-update", 1)) == (size == "4")
     assert run.update_of("last") == 1

@@ -29,6 +29,11 @@ def test_validation_bleu_is_that_of_translate_and_score(nmtkit, trained_model, c
     assert 0 < last["valid_bleu"] == pytest.approx(json.loads(scores)["bleu"], abs=0.05)
 
 
+def test_a_model_that_int8_cannot_run_is_validated_without_a_notice(run, nmtkit_process):
+    notices = nmtkit_process(*run.arguments("--width", 48, "--max-update", 1)).stderr
+    assert "valid BLEU" in notices and "int8" not in notices
+
+
 def test_over_long_and_empty_pairs_are_not_fatal(make_run, prepare, corpus, tmp_path):
     for language, extra in {
         "en": "dog " * 3000 + "\n\na\n",
