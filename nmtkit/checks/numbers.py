@@ -13,6 +13,7 @@ from nmtkit.checks.quantities import (
     currency_sign,
     decimal_sign,
     in_notation,
+    negative_words,
     quantities,
     scale_name,
     spellings,
@@ -35,7 +36,7 @@ _ROUNDING = 0.1
 # The share of digits that a wrong number must have in common with the one that it stands for.
 _LEAST_SIMILARITY = 0.4
 _FEWEST_DIGITS = 3
-_ADJACENT_GAP = 5  # Characters.
+_ADJACENT_GAP, _NEARBY = 5, 16  # Characters.
 _MOST_EDITED = 100  # Numbers in one sentence.
 
 
@@ -63,15 +64,20 @@ class NumberComparison:
         self._scales = [{each.scale for each in side} for side in (self._given, self._written)]
         self.changes = NumberChanges([], [], _repeated(self._given, self._written))
         # One of each kind is enough, and a long table of equal numbers would take quadratic time.
-        for each in {(q.values, q.parts, q.scale, q.units): q for q in own}.values():
+        for each in {(q.sign, q.values, q.parts, q.scale, q.units): q for q in own}.values():
             if counterparts := self._counterparts(each):
-                if not self._keeps_unit(each, counterparts):
+                if not self._keeps_sign(each, counterparts):
+                    self.changes.numbers.append(each)
+                elif not self._keeps_unit(each, counterparts):
                     self.changes.units.append((each, counterparts[0]))
             elif not self._is_reworded(each):
                 self.changes.numbers.append(each)
 
     def numeral(self, given: Quantity) -> str:
         """A number of the source as the translation would write it."""
+        return "-" * (given.sign < 0) + self._unsigned(given)
+
+    def _unsigned(self, given: Quantity) -> str:
         return in_notation(self._source[given.start : given.end], *self._languages)
 
     def edits(self) -> Iterator[Edit]:
@@ -104,6 +110,16 @@ class NumberComparison:
             return written.scale in self._scales[0] or not locale_of(self._languages[0])
         unknown = not locale_of(self._languages[1])
         return written.scale == 1 and (given.scale in self._scales[1] or unknown)
+
+    def _keeps_sign(self, given: Quantity, counterparts: list[Quantity]) -> bool:
+        """The side without the minus sign may have a word for it."""
+        if any(given.sign * each.sign >= 0 for each in counterparts):
+            return True
+        if given.sign < 0:
+            return any(_says_minus(self._text, each, self._languages[1]) for each in counterparts)
+        # Or the counterpart is another number's, and this one is written out.
+        is_spelled = self._is_spelled(given.values[0])
+        return is_spelled or _says_minus(self._source, given, self._languages[0])
 
     def _keeps_unit(self, given: Quantity, counterparts: list[Quantity]) -> bool:
         roots = {unit.root for unit in given.units}
@@ -187,7 +203,7 @@ class NumberComparison:
         return SequenceMatcher(None, own, other).ratio() if len(own) >= _FEWEST_DIGITS else 0
 
     def _number_edit(self, given: Quantity, written: Quantity) -> Edit | None:
-        numeral, locale = self.numeral(given), locale_of(self._languages[1])
+        numeral, locale = self._unsigned(given), locale_of(self._languages[1])
         if given.scale == written.scale:
             return written.start, written.end, numeral
         name = locale and scale_name(given.scale, float(given.values[0]), locale)
@@ -200,7 +216,7 @@ class NumberComparison:
             for written in self._counterparts(given) if GROUPED.search(copied) else ():
                 is_copy = self._text[written.start : written.end] == copied
                 if is_copy and written.values[0] != given.values[0]:
-                    yield written.start, written.end, self.numeral(given)
+                    yield written.start, written.end, self._unsigned(given)
 
     def _unit_edit(self, given: Quantity, written: Quantity) -> Edit | None:
         if not written.units:  # A sign fits any sentence, where a unit's name might not.
@@ -232,6 +248,11 @@ def _repeated(given: list[Quantity], written: list[Quantity]) -> list[Decimal]:
     own, others = (Counter(q.values[0] for q in side if q.values) for side in (given, written))
     # A small one may be written out on one side.
     return [value for value, times in own.items() if others[value] > times and value > 12]
+
+
+def _says_minus(text: str, number: Quantity, language: str) -> bool:
+    nearby = text[max(number.start - _NEARBY, 0) : number.end + 2 * _NEARBY]
+    return _has_word(nearby, negative_words(language), in_compounds=True)
 
 
 def _is_conversion(given: Quantity, written: Quantity) -> bool:

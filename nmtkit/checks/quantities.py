@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
@@ -26,6 +27,20 @@ _NOTATIONS = {
 _TIME_OR_DATE = re.compile(r"[0-3]?\d\.[0-5]?\d")
 _ABBREVIATED_SCALE = re.compile(r"\s?(?:[kmb]|md)\b(?=(\s?[$€£])?)", re.IGNORECASE)
 _ABBREVIATED_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "md": 10**9}
+_TO_NUMERAL = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\Z"
+_DASH = re.compile(rf"[-‐‑‒–—−－]\s?{_TO_NUMERAL}")
+_MINUS = re.compile(rf"""(?<![^\s(\[=:"'“„«$€£¥₹{CJK}])[-–−－]{_TO_NUMERAL}""")
+# From a range's first number to its dash, as in "9 am -5 pm".
+_WITHIN_RANGE = re.compile(r"[^\s,;(]{0,3}\s?(?:[ap]\.?m\.?|uhr|h)?\s*", re.IGNORECASE)
+_CLOSING_DASH = re.compile(r"[^-–]{0,200}[^\s\d,-][-–](?![^\s,.])")  # Of an aside -like this-.
+# Said in place of a minus sign. So are the language's words for minus and zero.
+_NEGATIVE_IDIOMS = {
+    "en": "negativ|freezing|under par|down|less|drop of|fall of|decline|decrease|loss|deficit",
+    "de": "negativ|gefrierpunkt|unter par|weniger|rückgang|verlust|defizit",
+    "fr": "négati|baisse de|recul de|diminution|perte|déficit",
+    "ja": "零下|氷点下",
+    "zh": "零下",
+}
 _LARGEST_SPELLED = 10**6
 _IDIOMS = {
     "en": {2: "both|twice|double|couple", 12: "dozen", 24: "around the clock", 50: "half"},
@@ -241,6 +256,7 @@ def _signs_and_words(text: str) -> list[str]:
 class Quantity(NamedTuple):
     start: int
     end: int  # Of the numeral.
+    sign: int  # -1 after a minus sign, 0 after another dash or a hyphen, and otherwise 1.
     values: tuple[Decimal, ...]  # In each notation that fits, the language's own first.
     parts: tuple[Decimal, ...]  # Its runs of digits, if they may be numbers of their own.
     scale: int  # A million, for "2.5 million".
@@ -266,15 +282,25 @@ def quantities(text: str, language: str, words: UnitNames) -> Iterator[Quantity]
                 units, *unit_range = words.unit_beside(text, start, scale_end)
             elif not letter[0][0].isspace():  # 5m may be metres.
                 values, units = (*values, *(value * factor for value in values)), ()
+        sign = _sign(text, start, end, held)
         if held and held.scale_end == start and held.scale > scale and held.values and values:
             # As in 1億2000万.
             values = (held.values[0] * held.scale / scale + values[0],)
-            start, held = held.start, None
+            start, sign, held = held.start, held.sign, None
         if held:
             yield held
-        held = Quantity(start, end, values, parts, scale, scale_end, units, *unit_range)
+        held = Quantity(start, end, sign, values, parts, scale, scale_end, units, *unit_range)
     if held:
         yield held
+
+
+def _sign(text: str, start: int, end: int, previous: Quantity | None) -> int:
+    if not (dash := _DASH.search(text, max(start - 6, 0), start)):
+        return 1
+    gap = max(previous.scale_end, previous.unit_end) if previous else 0
+    in_range = previous and _WITHIN_RANGE.fullmatch(text, gap, dash.start())
+    is_minus = _MINUS.match(text, dash.start(), start) and not _CLOSING_DASH.match(text, end)
+    return -1 if is_minus and not in_range else 0
 
 
 @cache
@@ -311,6 +337,18 @@ def spellings(value: Decimal, language: str) -> tuple[str, ...] | None:
         except Exception:  # A language may lack either kind, for which there are several errors.
             continue
     return tuple({each.lower().replace("\xad", "") for each in found if each})
+
+
+@cache
+def negative_words(language: str) -> list[str]:
+    """In lower case: the beginnings of words that make a number nearby negative."""
+    words = ["minus", *(spellings(Decimal(0), language) or ())]
+    if (locale := locale_of(language)) and (engine := _speller(locale.language)):
+        words += _NEGATIVE_IDIOMS.get(locale.language, "").split("|")
+        with suppress(Exception):  # As in `spellings`.
+            negative, positive = (engine.format_number(each).text for each in (-7, 7))
+            words.append(negative.replace(positive, "").strip().lower())
+    return list(filter(None, words))
 
 
 @cache

@@ -34,6 +34,20 @@ def faults(pair, source, translation):
         ("en-de", "open 24/7 for the 2 teams", "rund um die Uhr für die beiden Teams geöffnet"),
         ("en-en", "this are the sentence to correct", "this is the sentence to correct"),
         ("src-tgt", "2 million, 3 dogs", "2 xx, yy zz"),
+        ("en-de", "from -5 to -$7", "von −5 bis –7 $"),
+        ("en-de", "at -5 or -17", "bei minus fünf oder minus 17"),
+        ("en-de", "5 players at -5", "fünf Spieler bei -5"),
+        ("en-de", "It is 5 below zero.", "Es sind -5."),
+        ("en-de", "Renault (down 4.6%)", "Renault (-4,6 %)"),
+        ("en-fr", "It is -5.", "Il fait moins 5."),
+        ("en-es", "-15", "15 bajo cero"),
+        ("en-zh", "-15", "零下15"),
+        ("en-de", "pages 5-10, 15 -20 or 25–30", "Seiten 5 bis 10, 15 bis 20 oder 25 bis 30"),
+        ("en-de", "5% to 10% from 9 to 11", "5 % -10 % von 9 Uhr -11 Uhr"),
+        ("en-ja", "9 to 17", "9時-17時"),
+        ("en-de", "COVID-19 and the under-21s", "COVID -19 und die U 21"),
+        ("en-de", "We won - 15 times—20 in all.", "Wir siegten 15 Mal, insgesamt 20."),
+        ("en-es", "The men, 15 in all, left.", "Los hombres -15 en total- se fueron."),
     ],
 )
 def test_right_translations_pass(pair, source, translation):
@@ -64,8 +78,33 @@ def test_a_changed_number_or_unit_is_found_and_put_right(pair, source, wrong, ri
 
 
 @pytest.mark.parametrize(
+    ("pair", "signed", "unsigned"),
+    [
+        ("en-de", "-5", "5"),
+        ("en-de", "It fell to -5 °C.", "Es fiel auf 5 °C."),
+        ("en-de", "from 2 to −5", "von 2 bis 5"),
+        ("en-de", "a balance of -$1,250.50", "ein Saldo von 1.250,50 $"),
+        ("de-fr", "Renault (–4,63 %)", "Renault (4,63 %)"),
+        ("ja-en", "3日の気温は-15です", "On the 3rd it is 15."),
+        ("src-tgt", "xx = -2.5", "yy = 2.5"),
+    ],
+)
+def test_a_lost_or_added_minus_sign_is_found(pair, signed, unsigned):
+    languages = pair.split("-")
+    assert Checker(*languages).faults(signed, unsigned) == ["numbers changed"]
+    assert Checker(*languages[::-1]).faults(unsigned, signed) == ["numbers changed"]
+
+
+def test_a_negative_number_is_asked_for_with_its_sign_and_edited_without():
+    comparison = Checker("en", "de").compare_numbers("at -347.65", "bei -34765")
+    assert list(map(comparison.numeral, comparison.changes.numbers)) == ["-347,65"]
+    assert list(comparison.edits()) == [(5, 10, "347,65")]
+
+
+@pytest.mark.parametrize(
     ("source", "translation", "fault"),
     [
+        ("from 5 to -5", "von 5 bis 5", "numbers changed"),
         ("45 dogs", "Hunde", "numbers changed"),
         ("twelve men in 2012", "12 Männer", "numbers changed"),
         ("rooms 19 and 20", "Zimmer 19, 19 und 20", "numbers changed"),
