@@ -36,7 +36,7 @@ def _model(folder: Path) -> Description:
         "kind": "model",
         "path": str(folder),
         "bytes": _size(folder),
-        "family": stored.get("family", "transformer"),
+        "family": model.config.family,
         "weights": stored.get("weights", "float32") if "family" in stored else "transformers",
         "parameters": sum(values.size for values in model.weights.values()),
         "model": asdict(model.config),

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import regex
 
 from nmtkit.config.models import ModelConfig
 from nmtkit.config.schema import flag_of
@@ -25,8 +24,7 @@ from nmtkit.config.training import (
 from nmtkit.data.manifest import Corpus, DataFolder
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
-from nmtkit.text.languages import base_language, has_zero_shot_pairs
-from nmtkit.text.spans import UNSPACED
+from nmtkit.text.languages import UNSPACED, base_language, has_zero_shot_pairs
 from nmtkit.text.tokenizer import Tokenizers
 from nmtkit.version import VERSION
 
@@ -43,7 +41,6 @@ SAMPLED_PAIRS = 1000
 # The share of running words that both sides have: under 0.1 between English and French or German,
 # and about 0.75 between two translations of one text.
 ONE_LANGUAGE_OVERLAP = 1 / 3
-_WORD = regex.compile(rf"[{UNSPACED}]|[\p{{L}}\p{{M}}]+")
 
 Values = dict[str, Any]
 
@@ -103,12 +100,14 @@ def _is_monolingual(corpus: Corpus, tokenizers: Tokenizers) -> bool:
 
     The text is examined as well as the codes, which may be such as `src` and `tgt`.
     """
+    import regex  # Late, since `nmtkit info` imports this module.
+
     if len(set(map(base_language, corpus.languages))) == 1:
         return True
-    train = corpus.splits["train"]
+    train, word = corpus.splits["train"], regex.compile(rf"[{UNSPACED}]|[\p{{L}}\p{{M}}]+")
     chosen = np.linspace(0, len(train) - 1, min(len(train), SAMPLED_PAIRS), dtype=int).tolist()
     source, target = (
-        Counter(_WORD.findall(" ".join(tokenizer.decode(stream[n].tolist() for n in chosen))))
+        Counter(word.findall(" ".join(tokenizer.decode(stream[n].tolist() for n in chosen))))
         for tokenizer, stream in zip(tokenizers, (train.source, train.target), strict=True)
     )
     overlap = (source & target).total() / max(1, min(source.total(), target.total()))
