@@ -20,11 +20,13 @@ FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 TRAINED_ON = ("train", "valid")  # The splits that decide what a run ends with.
 
+Entry = dict[str, Any]  # The manifest, or a part of it.
+
 
 class Split:
     """Train, valid or test: named streams whose Nth entries belong together."""
 
-    def __init__(self, folder: Path, description: dict[str, Any], name: str = "") -> None:
+    def __init__(self, folder: Path, description: Entry, name: str = "") -> None:
         self.name = name  # Of the files that a validation or test set was made from, if known.
         streams = description["streams"]
         self.streams = {name: Shard(folder, streams[name]) for name in Tokenizers._fields}
@@ -33,8 +35,7 @@ class Split:
         self.documents = NumberStream(folder, documents) if documents else None
         self.context: int = documents["context"] if documents else 0
         self.pictures = NumberStream(folder, streams["pictures"]) if "pictures" in streams else None
-        self.source = self.streams["source"]
-        self.target = self.streams["target"]
+        self.source, self.target = self.streams.values()
         self.text_paths: dict[str, Path] = {
             name: folder / stream["files"]["text"]
             for name, stream in streams.items()
@@ -107,17 +108,16 @@ class DataFolder:
                 _fingerprint(manifest),
                 PictureStore(path, manifest["pictures"]) if manifest.get("pictures") else None,
             )
-            _verify(path, manifest, splits)
+            for name, expected in _files(manifest, splits).items():
+                if expected is not None:
+                    verify(path / name, expected, REMEDY)
             return data
         except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
             raise NmtkitError(f"{path} is not a whole data folder ({error}). {REMEDY}") from error
 
 
 def write_manifest(
-    folder: Path,
-    tokenizers: Tokenizers,
-    corpora: list[dict[str, Any]],
-    pictures: dict[str, Any] | None = None,
+    folder: Path, tokenizers: Tokenizers, corpora: list[Entry], pictures: Entry | None
 ) -> None:
     """Complete a folder that holds the streams of `corpora`."""
     entries = {"tokenizers": tokenizers.save(folder), "corpora": corpora, "pictures": pictures}
@@ -139,9 +139,7 @@ def owned_files(folder: Path) -> set[str]:
     return {MANIFEST_FILE, *_files(manifest)}
 
 
-def _files(
-    manifest: dict[str, Any], splits: Collection[str] | None = None
-) -> dict[str, int | None]:
+def _files(manifest: Entry, splits: Collection[str] | None = None) -> dict[str, int | None]:
     """Each file that these splits need, and its checksum. Older folders have only a few."""
     owners = [*manifest["tokenizers"].values(), *filter(None, [manifest.get("pictures")])]
     for corpus in manifest["corpora"]:
@@ -156,17 +154,11 @@ def _files(
     }
 
 
-def _verify(folder: Path, manifest: dict[str, Any], splits: Collection[str] | None) -> None:
-    for name, expected in _files(manifest, splits).items():
-        if expected is not None:
-            verify(folder / name, expected, REMEDY)
-
-
-def _checksum_of(manifest: dict[str, Any]) -> int:
+def _checksum_of(manifest: Entry) -> int:
     return json_checksum({key: value for key, value in manifest.items() if key != "crc32"})
 
 
-def _read_manifest(folder: Path) -> dict[str, Any] | None:
+def _read_manifest(folder: Path) -> Entry | None:
     path = folder / MANIFEST_FILE
     remedy = "Copy the data folder again, or delete it and run `nmtkit preprocess` again."
     try:
@@ -196,7 +188,7 @@ def _write(folder: Path, **entries: Any) -> None:
         partial.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:
+def _open_corpus(folder: Path, description: Entry) -> Corpus:
     names, splits = description.get("split_names", {}), description["splits"]
     return Corpus(
         description["source_lang"],
@@ -207,7 +199,7 @@ def _open_corpus(folder: Path, description: dict[str, Any]) -> Corpus:
     )
 
 
-def _fingerprint(manifest: dict[str, Any]) -> str:
+def _fingerprint(manifest: Entry) -> str:
     corpora = [
         {key: corpus[key] for key in ("source_lang", "target_lang", "weight")}
         | {"splits": [corpus["splits"].get(name) for name in TRAINED_ON]}

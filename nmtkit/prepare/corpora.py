@@ -22,7 +22,6 @@ from nmtkit.text.lines import (
     read_parallel,
     side_by_side,
 )
-from nmtkit.text.tables import Table
 
 _COMPRESSIONS = ("", ".gz", ".xz", ".zst", ".bz2")
 _TABLES = ("tsv", "csv")
@@ -134,9 +133,9 @@ class ParallelText:
         return enumerate(self, 1) if self.paths[1:] or self.side_files else self._read_table()
 
     def _read_table(self) -> Iterator[tuple[int, Pair]]:
-        headings = Headings(self.languages, self.columns)
-        table = Table(self.paths[0], read_blocks(self.paths[0], self.encoding), headings.columns)
-        if not (columns := headings.columns_of(table)):
+        blocks = read_blocks(self.paths[0], self.encoding)
+        table, columns = Headings(self.languages, self.columns).read(self.paths[0], blocks)
+        if not columns:
             raise MissingText(
                 f"{self} has no columns headed {' and '.join(self.languages)}. Head each column "
                 f"with its language, or name a file for each pair, as in train.en-de.tsv."

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,13 +92,11 @@ class PictureCollector:
             reused = counted(len(known.keys() & self._numbers.keys()), "picture")
             logger.info(f"Taking the features of {reused} from {self._config.reuse_images}.")
         pairs = zip(self._numbers, self._pictures, strict=True)
-        new = self._computed(picture for digest, picture in pairs if digest not in known)
+        unknown = (picture for digest, picture in pairs if digest not in known)
+        blocks = in_blocks(unknown, _PICTURES_AT_ONCE * self._config.cores)
+        new = (grid for block in blocks for grid in self._network.grids(block))
         for digest in self._numbers:
             yield earlier.grids([known[digest]]) if earlier and digest in known else next(new)
-
-    def _computed(self, pictures: Iterable[PictureFile]) -> Iterator[np.ndarray]:
-        for block in in_blocks(pictures, _PICTURES_AT_ONCE * self._config.cores):
-            yield from self._network.grids(block)
 
     @cached_property
     def _network(self) -> "ImageNetwork":

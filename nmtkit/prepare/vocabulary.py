@@ -213,14 +213,11 @@ def _word_counts(lines: list[str]) -> Counter[str]:
 
 
 def _counted_words(lines: list[str]) -> Iterator[str]:
-    counts = _word_counts(lines)
-    return (f"{part}\t{count}" for word, count in counts.items() for part in _parts([word]))
+    counts = _word_counts(lines).items()
+    return (f"{part}\t{count}" for word, count in counts for part in _parts([word]))
 
 
 def _parts(lines: list[str]) -> Iterator[str]:
     for line in lines:
-        if len(line) <= _PART_CHARACTERS:
-            yield line
-        else:
-            for start in range(0, len(line), _PART_CHARACTERS):
-                yield line[start : start + _PART_CHARACTERS]
+        for start in range(0, len(line) or 1, _PART_CHARACTERS):
+            yield line[start : start + _PART_CHARACTERS]

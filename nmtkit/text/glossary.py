@@ -13,7 +13,6 @@ from nmtkit.text.headings import Headings
 from nmtkit.text.languages import UNSPACED
 from nmtkit.text.lines import read_blocks
 from nmtkit.text.spans import Kind, Span
-from nmtkit.text.tables import Table
 from nmtkit.text.tokenizer import normalize
 
 Languages = tuple[str | None, str | None]  # Source and target, if known.
@@ -33,15 +32,14 @@ def read_terms(
 
     With `space_divides`, a line of just two words needs no separator.
     """
-    headings = Headings(languages)
     blocks = (list(map(_without_comment, block)) for block in read_blocks(path, encoding))
 
     def is_title(cells: list[str]) -> bool:
         is_entry = space_divides and len(cells) == 1 and len(cells[0].split()) == 2
         return not (is_entry or any(cells[1:]))
 
-    table = Table(path, blocks, headings.columns, is_title=is_title)
-    first, second = headings.columns_of(table) or (0, 1)
+    table, columns = Headings(languages).read(path, blocks, is_title=is_title)
+    first, second = columns or (0, 1)
     if table.titles:
         notices.info(table.title_notice)
     partial_rows = []

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from nmtkit.errors import NmtkitError
 from nmtkit.text.languages import base_language
@@ -32,8 +34,11 @@ class Headings(NamedTuple):
         found = self._candidates(cells)
         return (found[0][0], found[1][0]) if all(found) and found[0][0] != found[1][0] else None
 
-    def columns_of(self, table: Table) -> Columns | None:
-        """For a table whose header was sought with `columns`."""
+    def read(
+        self, path: Path, blocks: Iterable[list[str]], **options: Any
+    ) -> tuple[Table, Columns | None]:
+        """A table of pairs, such as a corpus or a glossary, and where its two sides are."""
+        table = Table(path, blocks, self.columns, **options)
         source, target = (code or "the other language" for code in self.languages)
         if table.header:
             cells = table.header.cells
@@ -45,14 +50,14 @@ class Headings(NamedTuple):
                         f"{' and '.join(repr(cells[column]) for column in found)} could each be "
                         f"the {role}. Head just one column with the code that you give to {flag}."
                     )
-            return self.columns(cells)
+            return table, self.columns(cells)
         if self.usual and table.sample and self.names_languages(cells := table.sample[0].cells):
             raise NmtkitError(
                 f"{table.name}, line {table.sample[0].line}: the header {', '.join(cells)!r} does "
                 f"not name {source} and {target}. Check the file and the languages, or, if this "
                 "row is no header, put one above it."
             )
-        return self.usual
+        return table, self.usual
 
     def heads(self, column: int, cells: list[str]) -> bool:
         """Whether these cells are a header that gives this column a language or a side."""

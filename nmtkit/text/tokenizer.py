@@ -337,16 +337,15 @@ class Tokenizers(NamedTuple):
 def _load(folder: Path, description: dict[str, Any]) -> Tokenizer:
     files = description["files"]
     path = folder / files[SentencePieceTokenizer.kind]
-    stored = {kind: (folder / files[kind]).read_bytes() for kind in {"moses", "ids"} & {*files}}
-    if "ids" in stored:
-        ids = IdMap(**json.loads(stored["ids"]))
+    if "ids" in files:
+        ids = IdMap(**json.loads((folder / files["ids"]).read_bytes()))
         try:
             tokenizer: Tokenizer = MappedTokenizer(path.read_bytes(), ids)
         except RuntimeError as error:
             raise ValueError(f"{path.name} is damaged") from error
     else:
-        moses = Moses(**json.loads(stored["moses"])) if "moses" in stored else None
-        tokenizer = SentencePieceTokenizer.from_file(path, moses)
+        steps = json.loads((folder / files["moses"]).read_bytes()) if "moses" in files else None
+        tokenizer = SentencePieceTokenizer.from_file(path, Moses(**steps) if steps else None)
     if tokenizer.fingerprint != description["fingerprint"]:
         raise NmtkitError(
             f"The tokenizer in {folder} ({', '.join(files.values())}) is not the one that the "
