@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -88,6 +88,23 @@ def _end_with_parent() -> None:
 
 def _run(block: list[Any]) -> Any:
     return _work(block)
+
+
+def with_inputs(
+    transform: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
+) -> Generator[tuple[Item, Result], None, None]:
+    """Each item with its result. Unlike with `tee`, `transform` may read on another thread."""
+    waiting: deque[Item] = deque()
+
+    def noted() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    results = transform(noted())
+    with closing(results) if isinstance(results, Generator) else nullcontext():
+        for result in results:
+            yield waiting.popleft(), result
 
 
 def is_live(items: Iterable[object]) -> bool:

@@ -16,9 +16,10 @@ from nmtkit.engine.alignment import (
     chosen_attention,
     tokens_of,
 )
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Features, Floats
+from nmtkit.models.inputs import TokenPair
 from nmtkit.parallel import in_blocks
 from nmtkit.terminal import progress, sanitize
 from nmtkit.translate.translator import Translator
@@ -58,10 +59,10 @@ class Onlooker:
     def __init__(self, models: Models, list_name: str) -> None:
         self._models, self._list_name, checkpoint = models, list_name, models.checkpoint
         self._translator = Translator(checkpoint, **ModelUse.values_in(models.config))
-        assert self._translator.illustrator
-        self._viewer, self._captions = self._translator.illustrator.viewer, checkpoint.captions
+        assert self._translator.pipeline.pictures
+        self._viewer, self._captions = self._translator.pipeline.pictures, checkpoint.captions
         self._teacher = ForcedDecoder(
-            checkpoint, models.direction, self._translator.engine.models[0]
+            self._translator.engine.models[0], checkpoint.input_format(models.direction)
         )
         self._segmenter = TokenGrouper(checkpoint.tokenizers.target)
 
@@ -87,9 +88,9 @@ class Onlooker:
         source, segmenter = "" if self._captions else line.source, self._segmenter
         words = segmenter.words(line.target)
         units = segmenter.divide(words, "subwords" if self._models.config.subwords else "readable")
-        [ids] = self._teacher.tokenizers.source.encode([source])
+        [ids] = self._teacher.format.tokenizers.source.encode([source])
         pair = TokenPair(ids, tokens_of(words), picture=cells)
-        if pair.length(prompt=0) > MAX_TOKENS:
+        if max(len(pair.source), len(pair.target)) >= MAX_TOKENS:
             raise NmtkitError(
                 f"Line {line.number} has over {MAX_TOKENS:,} tokens. Leave it out with --lines."
             )

@@ -9,7 +9,7 @@ from nmtkit.align.inputs import Line
 from nmtkit.config.models import TransformerConfig
 from nmtkit.config.scoring import AttentionConfig
 from nmtkit.config.translation import ModelUse
-from nmtkit.engine.alignment import Aligner
+from nmtkit.engine.alignment import AttentionAligner
 from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.backends import choose_backend
@@ -60,12 +60,12 @@ class Models:
         return checkpoint.captions or (on_grid and not words_only)
 
     @cached_property
-    def aligner(self) -> Aligner:
+    def aligner(self) -> AttentionAligner:
         forward, *reverse = (
-            ForcedDecoder(checkpoint, direction, checkpoint.model(backend.kernels()))
+            ForcedDecoder(checkpoint.model(backend.kernels()), checkpoint.input_format(direction))
             for (checkpoint, direction), backend in zip(self._sides, self.backends, strict=True)
         )
-        return Aligner(forward, next(iter(reverse), None), self.config)
+        return AttentionAligner(forward, next(iter(reverse), None), self.config)
 
     def with_targets(self, lines: Iterable[Line]) -> Iterator[Line]:
         """The lines with the model's own translations, unless the user gave some."""

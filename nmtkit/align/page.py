@@ -10,7 +10,7 @@ import numpy as np
 
 from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Place, is_right_to_left
 from nmtkit.align.models import Models
-from nmtkit.engine.alignment import Aligner, Grain, TokenGroup, TokenLinks
+from nmtkit.engine.alignment import AttentionAligner, Grain, TokenGroup, TokenLinks
 from nmtkit.kernels.interface import Floats
 from nmtkit.pages.rendering import render
 from nmtkit.terminal import sanitize
@@ -21,7 +21,7 @@ FAINTEST_PERCENT = 2
 
 
 def sentence_record(
-    aligner: Aligner, place: Place, reading: TokenLinks, gold: Gold | None
+    aligner: AttentionAligner, place: Place, reading: TokenLinks, gold: Gold | None
 ) -> dict[str, Any]:
     """All that the page knows of one sentence."""
     grains: dict[str, Grain] = {"words": "words" if gold else "readable", "subwords": "subwords"}

@@ -3,7 +3,7 @@
 import logging
 import sys
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,9 @@ import click
 
 from nmtkit.cli import options
 from nmtkit.config.translation import FormatConfig, ShardConfig, TranslationConfig
+
+# Seconds to wait for a slow rank. A dead one is noticed at once.
+_WEEK = 7 * 24 * 3600
 
 
 @click.command()
@@ -69,14 +72,14 @@ def translate(
 
     options.collect_garbage_seldom()
     from nmtkit.data.manifest import DataFolder
+    from nmtkit.distributed import joined
     from nmtkit.files import refuse_overwriting
     from nmtkit.jobs.job import Job
-    from nmtkit.jobs.ranks import Ranks
-    from nmtkit.jobs.source import Source, corpus_with, languages_of, picture_list
+    from nmtkit.jobs.source import Source, corpus_with, picture_list, refuse_other_data
     from nmtkit.models.loading import load_model
     from nmtkit.terminal import progress
     from nmtkit.text.glossary import Dictionary, Glossary
-    from nmtkit.translate.directions import refuse_other_data
+    from nmtkit.translate.directions import languages_of
     from nmtkit.translate.translator import Translator
 
     folder, texts = DataFolder.open(data, [gen_subset]) if data else None, {}
@@ -86,44 +89,35 @@ def translate(
         path, docs = texts["source"], docs or texts.get("documents")
     dictionary = Path(replace_unk) if replace_unk else None
     refuse_overwriting([path, glossary, dictionary, prefix_file, docs, images], [output, report])
-    ranks = Ranks.from_environment()
     checkpoints = [load_model(each, config.source_lang, config.target_lang) for each in models]
     languages = languages_of(checkpoints[0], config)
     terms = Glossary.from_file(glossary, encoding, languages) if glossary else None
     words = Dictionary.from_file(dictionary, encoding, languages) if dictionary else None
-    config = ranks.share_machine(config)
+    on_cpu = config.precision == "int8" and config.device == "auto"
+    meeting = joined(replace(config, device="cpu") if on_cpu else config, _WEEK, torchrun_only=True)
+    ranks = click.get_current_context().with_resource(meeting)
+    config = replace(config, device="auto" if on_cpu else ranks.device, threads=ranks.threads)
     stored = folder.pictures if folder and not images else None
     translator = Translator(
         checkpoints, glossary=terms, replace_unk=words, stored=stored, **asdict(config)
     )
     images = picture_list(translator.checkpoints[0], images, folder, texts.get("pictures"))
     if folder:
-        refuse_other_data(folder.path, corpus.languages, translator.router)
-    if translator.illustrator:
+        refuse_other_data(folder.path, corpus.languages, translator.pipeline)
+    if translator.pipeline.pictures:
         from nmtkit.vision.files import refuse_pictures
 
         refuse_pictures([images or path], [output, report])
-    if docs and not (data or translator.router.context or config.context == 0):
+    if docs and not (data or translator.pipeline.directions.context or config.context == 0):
         logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 
     def show(total: int | None, done: int) -> Any:
         # A bar would be drawn through the translations on a terminal.
-        if ranks.number or (not output and sys.stdout.isatty()):
+        if not ranks.leads or (not output and sys.stdout.isatty()):
             return nullcontext(lambda _: None)
         return progress("Translating", total, done=done)
 
     files = {"prefixes": prefix_file, "documents": docs, "images": images}
     beside = {name: each for name, each in files.items() if each}
-    stamps = translator.illustrator.stamps if translator.illustrator else None
-    source = Source(
-        path,
-        beside,
-        encoding,
-        layout,
-        config.max_line_bytes,
-        translator.arranged,
-        stamps,
-        languages,
-        texts.values(),
-    )
+    source = Source(path, beside, encoding, layout, translator.pipeline, texts.values())
     Job(translator, source, output, report, shard, ranks, show).run()

@@ -1,6 +1,5 @@
 """Where and how a command computes."""
 
-import os
 from dataclasses import dataclass
 
 from nmtkit.config.schema import Settings, option
@@ -27,9 +26,3 @@ class ThreadConfig(Settings):
 @dataclass(frozen=True, kw_only=True)
 class DeviceConfig(ThreadConfig):
     device: str = option("auto", help="cpu, cuda or cuda:N; auto takes CUDA when present.")
-
-    def share_of_machine(self, device: str) -> tuple[str, int]:
-        """The device and the threads of one of torchrun's ranks, where all were given `device`."""
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if device == "cuda" else device
-        return own, self.threads or max(1, self.cores // neighbours)

@@ -46,6 +46,11 @@ class SearchConfig(Settings):
         False, help="Of --beam hypotheses or samples, choose the one most like the rest by chrF."
     )
     seed: int = option(1, help="Seed for sampling.", minimum=0)
+    unk: Literal["replace", "keep", "avoid"] = option(
+        "replace",
+        help="A word-level model's unknown token is replaced by the source word that it attends "
+        "to, kept as <unk>, or avoided by the search.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,11 +127,6 @@ class TranslationConfig(SearchConfig, ContextUse):
         True, help="Correct or search again for a translation that fails a check, or only flag it."
     )
     print_alignment: bool = option(False, help="Add links between words, in Pharaoh format.")
-    unk: Literal["replace", "keep", "avoid"] = option(
-        "replace",
-        help="A word-level model's unknown token is replaced by the source word that it attends "
-        "to, kept as <unk>, or avoided by the search.",
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

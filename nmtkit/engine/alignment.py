@@ -13,16 +13,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nmtkit.config.scoring import AlignmentConfig
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.engine.link_scores import LinkScorer, link_probabilities
 from nmtkit.kernels.interface import Floats
+from nmtkit.models.inputs import TokenPair
 from nmtkit.text.links import HEURISTICS, Link
 from nmtkit.text.tokenizer import Tokenizer, normalize
 
 # "readable" is words with their closing punctuation apart, and subwords in unspaced scripts.
 Grain = Literal["words", "subwords", "readable"]
 LONGEST_WORD = 30
-REMEMBERED_WORDS = 1 << 15
+CACHED_WORDS = 1 << 15
 
 
 class TokenGroup(NamedTuple):
@@ -37,7 +38,7 @@ def tokens_of(units: Sequence[TokenGroup]) -> list[int]:
 class TokenGrouper:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self._alone = lru_cache(REMEMBERED_WORDS)(self._word)
+        self._alone = lru_cache(CACHED_WORDS)(self._word)
 
     def words(self, line: str) -> list[TokenGroup]:
         words = list(map(self._alone, normalize(line).split()))
@@ -129,39 +130,39 @@ class Alignment(NamedTuple):
     log_probs: Floats | None = None  # [target units]
 
 
-class Aligner:
+class AttentionAligner:
     def __init__(
         self,
-        teacher: ForcedDecoder,
+        decoder: ForcedDecoder,
         reverse: ForcedDecoder | None = None,
         config: AlignmentConfig | None = None,
     ) -> None:
-        self._witness, self._config = LinkScorer(teacher), config or AlignmentConfig()
-        self._source, self._target = map(TokenGrouper, teacher.tokenizers)
-        self._reverse = Aligner(reverse) if reverse else None
+        self._scorer, self._config = LinkScorer(decoder), config or AlignmentConfig()
+        self._source, self._target = map(TokenGrouper, decoder.format.tokenizers)
+        self._reverse = AttentionAligner(reverse) if reverse else None
 
     def token_weights(self, pair: TokenPair) -> Floats | None:
         """[target tokens, source tokens], a row summing to 1; None if the pair does not fit."""
         if not _fits(pair):
             return None
-        [(_, evidence)] = self._witness.link_scores([pair], scores=False)
+        [(_, evidence)] = self._scorer.link_scores([pair], scores=False)
         return _shares(link_probabilities(evidence))
 
     def character_weights(self, source: str, target: str) -> Floats | None:
         """[target characters, source characters]; None if the pair cannot be aligned."""
-        [reading] = self.read([(source, target)])
-        alignment = self.align(reading, "subwords")
+        [found] = self.read([(source, target)])
+        alignment = self.align(found, "subwords")
         if alignment.weights is None:
             return None
         weights = np.zeros((len(target), len(source)), np.float32)
-        (columns, column_units), (rows, row_units) = map(_owners, reading.texts, alignment.units)
+        (columns, column_units), (rows, row_units) = map(_owners, found.texts, alignment.units)
         shares = _shares(alignment.weights)[np.ix_(row_units, column_units)]
         weights[np.ix_(rows, columns)] = shares / np.bincount(column_units)[column_units]
         return weights
 
     def word_links(self, pairs: Iterable[tuple[str, str]]) -> Iterator[list[Link]]:
         """For each source and target text, links between their whitespace-separated words."""
-        return (self.align(reading, "words").links for reading in self.read(pairs))
+        return (self.align(found, "words").links for found in self.read(pairs))
 
     def read(self, pairs: Iterable[tuple[str, str]], scores: bool = False) -> Iterator[TokenLinks]:
         window, tokens, cells = [], [], 0
@@ -175,27 +176,27 @@ class Aligner:
                 window, tokens, cells = [], [], 0
         yield from self._read_window(window, tokens, scores)
 
-    def align(self, reading: TokenLinks, grain: Grain) -> Alignment:
-        source, target = reading.words
+    def align(self, found: TokenLinks, grain: Grain) -> Alignment:
+        source, target = found.words
         units = self._source.divide(source, grain), self._target.divide(target, grain)
-        if reading.attention is None:
-            return Alignment(reading.texts, units, [])
+        if found.attention is None:
+            return Alignment(found.texts, units, [])
         if self._config.layer:
-            weights = _own_attention(reading.attention, self._config, units)
+            weights = _own_attention(found.attention, self._config, units)
             links = {(column, row) for row, column in enumerate(weights.argmax(axis=1).tolist())}
         else:
-            weights = _weigh(np.mean(reading.evidence, axis=0), units)
+            weights = _weigh(np.mean(found.evidence, axis=0), units)
             links = _likely(weights)
         if combine := HEURISTICS.get(self._config.symmetrize or ""):
-            links = combine(*(_likely(_weigh(each, units)) for each in reading.evidence))
-        log_probs = None if reading.log_probs is None else _sum(reading.log_probs[:-1], units[1])
-        return Alignment(reading.texts, units, sorted(links), weights, log_probs)
+            links = combine(*(_likely(_weigh(each, units)) for each in found.evidence))
+        log_probs = None if found.log_probs is None else _sum(found.log_probs[:-1], units[1])
+        return Alignment(found.texts, units, sorted(links), weights, log_probs)
 
     def _read_window(
         self, window: list[TokenLinks], pairs: list[TokenPair], scores: bool
     ) -> list[TokenLinks]:
         places = [place for place, pair in enumerate(pairs) if _fits(pair)]
-        for forced, evidence in self._witness.link_scores(
+        for forced, evidence in self._scorer.link_scores(
             [pairs[place] for place in places], scores
         ):
             texts, words, *_ = window[place := places[forced.number]]
@@ -208,7 +209,9 @@ class Aligner:
                 window[place] = self._joined(window[place], other, self._reverse)
         return window
 
-    def _joined(self, own: TokenLinks, other: TokenLinks, reverse: "Aligner") -> TokenLinks:
+    def _joined(
+        self, own: TokenLinks, other: TokenLinks, reverse: "AttentionAligner"
+    ) -> TokenLinks:
         """With the other direction's evidence, moved to this model's tokens."""
         if not other.evidence:
             return TokenLinks(own.texts, own.words)
@@ -245,13 +248,13 @@ def _own_attention(attention: Floats, config: AlignmentConfig, units: Sides) -> 
 
 
 def _counterparts(
-    segmenter: TokenGrouper,
+    grouper: TokenGrouper,
     words: list[TokenGroup],
     other: TokenGrouper,
     others_words: list[TokenGroup],
 ) -> np.ndarray:
     """For each token, the other tokenizer's token that covers its middle."""
-    ends = np.array([0, *segmenter.token_ends(words)])
+    ends = np.array([0, *grouper.token_ends(words)])
     return np.searchsorted(other.token_ends(others_words), (ends[:-1] + ends[1:]) / 2)
 
 

@@ -8,52 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmtkit.kernels.interface import Array, Choices, Features, Floats, Ints, Packed
-from nmtkit.models.checkpoint import Checkpoint, Direction
+from nmtkit.kernels.interface import Array, Choices, Floats, Ints
+from nmtkit.models.inputs import InputFormat, TokenPair, pack
 from nmtkit.models.stepping import Model
-from nmtkit.text.documents import Context
-from nmtkit.text.tokenizer import Tokenizers
 
 # Both count padding. The second bounds attention, which grows with the square of the length.
 BATCH_TOKENS = 2048
 BATCH_TOKEN_PAIRS = 256 * 1024
 # Rows of logits that exist at one time.
 SCORED_ROWS = 256
-
-
-class TokenPair(NamedTuple):
-    """Ids as the tokenizers give them, without prompt or end token."""
-
-    source: Sequence[int]
-    target: Sequence[int]
-    # Earlier sentences on each side, with their end tokens. Only scores take them into account.
-    earlier_source: Sequence[int] = ()
-    earlier_target: Sequence[int] = ()
-    picture: Features | None = None  # Its cells. Without them, a picture model sees a blank.
-
-    def length(self, prompt: int) -> int:
-        """Of the longer side, as the model reads it."""
-        source, target, earlier_source, earlier_target = map(len, self[:4])
-        return max(prompt + earlier_source + source, earlier_target + target) + 1
-
-
-def encode_context(
-    tokenizers: Tokenizers, context: Context, source_room: int, target_room: int, byte_room: int
-) -> tuple[list[int], list[int]]:
-    """The earlier tokens of each side. The oldest sentences are left out if there is no room."""
-    source: list[int] = []
-    target: list[int] = []
-    for pair in reversed(context):
-        read, written = (
-            [*tokenizer.encode([text])[0], tokenizer.end_id]
-            for tokenizer, text in zip(tokenizers, pair, strict=True)
-        )
-        source_room, target_room = source_room - len(read), target_room - len(written)
-        byte_room -= len(pair[0].encode())
-        if min(source_room, target_room, byte_room) < 0:
-            break
-        source[:0], target[:0] = read, written
-    return source, target
 
 
 class ForcedPass(NamedTuple):
@@ -63,16 +26,12 @@ class ForcedPass(NamedTuple):
     log_probs: Floats | None  # [T]
     attention: Floats | None  # [L, H, T, S]; what a row lacks of 1 went to the prompt.
     meanings: Floats | None  # [S, width], with the attention: see `Transformer.meanings`.
-    prompt_attention: (
-        Floats | None
-    )  # [L, H, T, tokens of the prompt], which a picture's cells open.
+    prompt_attention: Floats | None  # [L, H, T, prompt tokens]; a picture's cells come first.
 
 
 class ForcedDecoder:
-    def __init__(self, checkpoint: Checkpoint, direction: Direction, model: Model) -> None:
-        self.model = model
-        self.tokenizers, self.start_id = checkpoint.tokenizers, checkpoint.start(direction)
-        self.prompt = checkpoint.prompt(direction)
+    def __init__(self, model: Model, input_format: InputFormat) -> None:
+        self.model, self.format = model, input_format
 
     def force(
         self, pairs: Sequence[TokenPair], *, scores: bool = False, attention: bool = False
@@ -89,7 +48,7 @@ class ForcedDecoder:
         return [forced.log_probs for forced in passes if forced.log_probs is not None]
 
     def _batches(self, pairs: Sequence[TokenPair]) -> Iterator[list[int]]:
-        lengths = [pair.length(len(self.prompt)) for pair in pairs]
+        lengths = [max(self.format.lengths(pair)) for pair in pairs]
         batch: list[int] = []
         for number in sorted(range(len(pairs)), key=lengths.__getitem__):
             tokens = (len(batch) + 1) * lengths[number]
@@ -103,35 +62,29 @@ class ForcedDecoder:
     def _force_batch(
         self, pairs: Sequence[TokenPair], scores: bool, attention: bool
     ) -> list[tuple[Floats | None, ...]]:
-        source_end, target_end = self.tokenizers.source.end_id, self.tokenizers.target.end_id
-        sources = Packed.of(
-            [[*self.prompt, *p.earlier_source, *p.source, source_end] for p in pairs]
-        )
-        if seen := [pair.picture for pair in pairs if pair.picture is not None]:
-            blank = np.zeros_like(seen[0])
-            sources = sources.with_cells(
-                np.stack([blank if p.picture is None else p.picture for p in pairs])
-            )
-        inputs = Packed.of([[self.start_id, *pair.earlier_target, *pair.target] for pair in pairs])
-        labels = Packed.of([[*pair.target, target_end] for pair in pairs])
+        sources, inputs, labels = pack([self.format] * len(pairs), pairs)
         if attention:
             states, attention_of, meanings = self.model.watch(sources, inputs)
         else:
             states, meanings = self.model.teacher_force(sources, inputs), None
-        if len(labels.ids) < len(inputs.ids):
-            earlier = (inputs.lengths - labels.lengths).repeat(inputs.lengths)
-            states = states[np.flatnonzero(inputs.positions >= earlier)]
-        log_probs = (
-            np.split(self._score(states, labels.ids), labels.offsets[1:-1]) if scores else []
+        lengths, prompt = (
+            np.array([len(pair.target) + 1 for pair in pairs]),
+            len(self.format.prompt),
         )
-        starts, ends = sources.offsets[:-1] + len(self.prompt), sources.offsets[1:]
+        if lengths.sum() < len(labels):  # What the decoder reads before a target is not scored.
+            own = np.flatnonzero(
+                inputs.positions >= (inputs.lengths - lengths).repeat(inputs.lengths)
+            )
+            states, labels = states[own], labels[own]
+        log_probs = np.split(self._score(states, labels), lengths.cumsum()[:-1]) if scores else []
+        starts, ends = sources.offsets[:-1] + prompt, sources.offsets[1:]
         maps = [attention_of(row) for row in range(len(pairs))] if attention else []
         return [
             (
                 log_probs[row] if scores else None,
-                maps[row][..., len(self.prompt) :] if attention else None,
+                maps[row][..., prompt:] if attention else None,
                 None if meanings is None else meanings[starts[row] : ends[row]],
-                maps[row][..., : len(self.prompt)] if attention else None,
+                maps[row][..., :prompt] if attention else None,
             )
             for row in range(len(pairs))
         ]

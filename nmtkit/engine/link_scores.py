@@ -12,17 +12,18 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from nmtkit.engine.forced import BATCH_TOKENS, ForcedDecoder, ForcedPass, TokenPair
+from nmtkit.engine.forced import BATCH_TOKENS, ForcedDecoder, ForcedPass
 from nmtkit.kernels.compiler import kernel
-from nmtkit.kernels.interface import Floats, Packed
+from nmtkit.kernels.interface import Floats
+from nmtkit.models.inputs import TokenPair, pack
 from nmtkit.models.transformer import Transformer
 
-# Log-odds for a standard deviation of votes, and for a nat of attention.
-VOTE_WEIGHT = 1.6
+# Log-odds for a standard deviation of lexical scores, and for a nat of attention.
+LEXICAL_WEIGHT = 1.6
 ATTENTION_WEIGHT = 0.3
 # Less attention than this counts no further against a link.
 LEAST_ATTENTION = 1e-3
-# The higher, the more a blend is left to the few heads that agree best with the votes.
+# The higher, the more a blend is left to the few heads that agree best with those scores.
 SELECTIVITY = 4
 TINY = 1e-9
 
@@ -37,66 +38,60 @@ UNLINKED = 0.003
 
 
 class LinkScorer:
-    def __init__(self, teacher: ForcedDecoder) -> None:
-        self.teacher = teacher
-        model = teacher.model
-        self._voter = Voter(model, teacher) if isinstance(model, Transformer) else None
+    """Adds a lexical score to attention, which says only where the decoder looked.
+
+    It is how much a source token, if the decoder looked at it, would favour a target token. In a
+    small model that is by far the better guide.
+    """
+
+    def __init__(self, decoder: ForcedDecoder) -> None:
+        self._decoder, self._format, config = decoder, decoder.format, decoder.model.config
+        self._source_end, self._target_end = (side.end_id for side in self._format.tokenizers)
+        self._known: set[int] = set()
+        # Each known token's meaning as a sentence of its own, unblurred by neighbours.
+        self._alone = np.empty((config.source_vocab_size, config.width), np.float32)
 
     def link_scores(
         self, pairs: Sequence[TokenPair], scores: bool
     ) -> Iterator[tuple[ForcedPass, Floats]]:
         """In any order, each pass and its log-odds, which are [T - 1, S - 1]."""
-        if self._voter:
-            self._voter.learn(chain.from_iterable(pair.source for pair in pairs))
-        for forced in self.teacher.force(pairs, scores=scores, attention=True):
+        if isinstance(model := self._decoder.model, Transformer):
+            self._encode_alone(model, chain.from_iterable(pair.source for pair in pairs))
+        for forced in self._decoder.force(pairs, scores=scores, attention=True):
             assert forced.attention is not None
-            if self._voter and forced.meanings is not None:
-                votes = VOTE_WEIGHT * self._voter.votes(pairs[forced.number], forced.meanings)
-                gaze = blend_heads(forced.attention, votes)
-                yield forced, votes + ATTENTION_WEIGHT * np.log(gaze + LEAST_ATTENTION)
+            if isinstance(model, Transformer) and forced.meanings is not None:
+                lexical = LEXICAL_WEIGHT * self._lexical(
+                    model, pairs[forced.number], forced.meanings
+                )
+                attention = blend_heads(forced.attention, lexical)
+                yield forced, lexical + ATTENTION_WEIGHT * np.log(attention + LEAST_ATTENTION)
             else:  # A recurrent model has one head, which it has learned to align with.
                 yield forced, np.log(forced.attention[0, 0, :-1, :-1] + LEAST_ATTENTION)
 
-
-class Voter:
-    """How much each source token, if the decoder looked at it, would favour each target token.
-
-    Attention says where the decoder looked, and this what it found there. In a small model it is
-    by far the better guide.
-    """
-
-    def __init__(self, model: Transformer, teacher: ForcedDecoder) -> None:
-        self._model, self._prompt = model, teacher.prompt
-        self._source_end, self._target_end = (side.end_id for side in teacher.tokenizers)
-        self._known: set[int] = set()
-        # Each known token's meaning as a sentence of its own, unblurred by neighbours.
-        self._alone = np.empty((model.config.source_vocab_size, model.config.width), np.float32)
-
-    def learn(self, tokens: Iterable[int]) -> None:
+    def _encode_alone(self, model: Transformer, tokens: Iterable[int]) -> None:
         new = sorted({*tokens, self._source_end} - self._known)
-        size = BATCH_TOKENS // (len(self._prompt) + 2)
+        size = BATCH_TOKENS // (len(self._format.prompt) + 2)
         for batch in (new[start : start + size] for start in range(0, len(new), size)):
-            sentences = Packed.of([[*self._prompt, token, self._source_end] for token in batch])
-            meanings = self._model.meanings(self._model.encode(sentences))
-            self._alone[batch] = meanings[sentences.offsets[1:] - 2]
+            sources, *_ = pack([self._format] * len(batch), [TokenPair([each]) for each in batch])
+            self._alone[batch] = model.meanings(model.encode(sources))[sources.offsets[1:] - 2]
         self._known.update(new)
 
-    def votes(self, pair: TokenPair, meanings: Floats) -> Floats:
+    def _lexical(self, model: Transformer, pair: TokenPair, meanings: Floats) -> Floats:
         """[T - 1, S - 1], in standard deviations. The end tokens give one word a background."""
-        said = _directions(self._model.outputs.values[[*pair.target, self._target_end]])
+        said = _directions(model.outputs.values[[*pair.target, self._target_end]])
         meant = _directions(meanings) + _directions(self._alone[[*pair.source, self._source_end]])
-        votes = np.einsum("td,sd->ts", said, meant)
-        return votes[:-1, :-1] / (votes.std() + TINY)
+        products = np.einsum("td,sd->ts", said, meant)
+        return products[:-1, :-1] / (products.std() + TINY)
 
 
-def blend_heads(attention: Floats, votes: Floats) -> Floats:
-    """[L, H, T, S] to [T - 1, S - 1]: a mean of heads, each by how well it agrees with the votes.
+def blend_heads(attention: Floats, lexical: Floats) -> Floats:
+    """[L, H, T, S] to [T - 1, S - 1]: a mean of heads, each by its agreement with `lexical`.
 
     Upper layers look for the token that they are about to write, and some lower heads look up,
     more exactly, the token that they were just given (Chen et al. 2020). So each head competes
     twice, once at either step.
     """
-    guide = np.exp(votes - votes.max(axis=1, keepdims=True))
+    guide = np.exp(lexical - lexical.max(axis=1, keepdims=True))
     guide /= guide.sum(axis=1, keepdims=True)
     guide -= guide.mean(axis=0)  # Staring at one token earns nothing.
     heads = attention.reshape(-1, *attention.shape[2:])

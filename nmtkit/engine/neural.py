@@ -1,25 +1,29 @@
-"""Models made ready for a device, and searches sized to suit them."""
+"""The neural engine: models made ready for a device, and searches sized to suit them."""
 
 import gc
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
 from functools import partial
+from typing import NamedTuple
 
-from nmtkit.config.models import MAX_POSITIONS, ModelConfig, TransformerConfig
-from nmtkit.config.translation import TranslationConfig
-from nmtkit.engine.workers import Work, Workers
+from nmtkit.config.models import MAX_POSITIONS
+from nmtkit.config.translation import SearchConfig, TranslationConfig
+from nmtkit.engine.alignment import AttentionAligner
+from nmtkit.engine.forced import ForcedDecoder
+from nmtkit.engine.interface import Callback, Found
+from nmtkit.engine.workers import Workers
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import choose_backend
+from nmtkit.kernels.backends import Backend, choose_backend
 from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.inputs import InputFormat
 from nmtkit.models.stepping import Model, stepping
 from nmtkit.search.distributions import Ensemble
 from nmtkit.search.host import HostSlots
+from nmtkit.search.interface import Request
 from nmtkit.search.search import Search, ShrinkingSearch, SlotsKind
 from nmtkit.search.state import Capacity
 from nmtkit.search.token_filter import TokenFilter
-from nmtkit.translate.blocks import BLOCK_LINES
-from nmtkit.translate.unknown_words import spellings
+from nmtkit.text.tokenizer import Tokenizer
 
 # Numbers in one worker's cache if every sentence ran to its limit. A fifth of it is usual.
 _CPU_CACHE_BUDGET = 1 << 28
@@ -27,120 +31,122 @@ _CPU_CACHE_BUDGET = 1 << 28
 _GPU_BYTES_PER_CACHED_NUMBER = 16
 _GPU_ENTRIES_PER_ROW = 256
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
-_ROWS = {"cpu": 288, "cuda": 4096}
+_CPU_ROWS, _GPU_ROWS = 288, 4096
 # A narrower model gets more of them on a CPU, or its workers would mostly be trading the GIL.
 _USUAL_WIDTH, _MOST_GROWTH = 512, 4
 
 
-class Engine:
+class NeuralEngine:
+    """An `Engine` over one model or an ensemble. Requests with equal options share its batches.
+
+    `phrases` says whether requests will need to have some, which costs memory and speed on a GPU.
+    """
+
     def __init__(
-        self, checkpoints: Sequence[Checkpoint], config: TranslationConfig, phrases: bool
+        self, checkpoints: Sequence[Checkpoint], config: TranslationConfig, phrases: bool = False
     ) -> None:
-        """`phrases` says whether any request may have some."""
-        first = checkpoints[0]
-        if len(set(map(_sight, checkpoints))) > 1:
+        if len(set(map(_pictures_read, checkpoints))) > 1:
             raise NmtkitError(
                 "The models of an ensemble must read the same pictures, all pooled or none."
             )
-        if len({_vocabulary(checkpoint) for checkpoint in checkpoints}) > 1:
+        if len(set(map(_vocabulary, checkpoints))) > 1:
             raise NmtkitError("The models of an ensemble must have the same tokenizers.")
+        if len({checkpoint.config.has_encoder for checkpoint in checkpoints}) > 1:
+            raise NmtkitError("The models of an ensemble must all have an encoder, or none.")
         shapes = [checkpoint.config for checkpoint in checkpoints]
-        self.backend = choose_backend(shapes, config.device, config.precision)
-        device = self.backend.device.partition(":")[0]
-        if device != "cpu":
-            gc.collect()  # Python does not know of the GPU memory that an earlier translator holds.
-        self.models = [checkpoint.model(self.backend.kernels()) for checkpoint in checkpoints]
-        target = first.tokenizers.target
-        size, unknown_id = first.config.target_vocab_size, target.unknown_id
-        token_filter = TokenFilter.of(
-            spellings(target, config),
-            size,
-            target.end_id,
-            None if target.word_level else unknown_id,
+        self.backend = backend = choose_backend(shapes, config.device, config.precision)
+        on_cpu = backend.device == "cpu"
+        if not on_cpu:
+            gc.collect()  # Python does not know of the GPU memory that an earlier engine holds.
+        self.models = [checkpoint.model(backend.kernels()) for checkpoint in checkpoints]
+        self._attending = max(self.models, key=lambda model: model.config.attends)
+        target = checkpoints[0].tokenizers.target
+        # Apart from the engine: through a cycle, a GPU's memory would outlive it.
+        self._searches = _Searches(self.models, target, backend, config.batch_size, phrases)
+        self.takes_constraints = self._searches.takes_constraints
+        workers = config.cores if on_cpu else 1
+        self.backlog = workers * 4 * self._searches.slots(config)
+        self.batch_invariant = backend.precision == "int8"
+        # On a GPU, one batch at a time would leave most slots empty.
+        exclusive = on_cpu and not self.batch_invariant
+        self._workers = Workers(
+            workers, self._searches.build, backend.on_one_core, exclusive, backend.triton
         )
-        self._slots = config.batch_size or max(_rows(shapes, device) // max(config.width, 3), 1)
-        entries = _cache_entries(shapes, self.backend.device, self._slots * config.width)
+
+    def submit(
+        self,
+        requests: Sequence[Request],
+        callbacks: Sequence[Callback] = (),
+        batch: Hashable = None,
+    ) -> list[Found]:
+        futures: list[Found] = [Future() for _ in requests]
+        for future, callback in zip(futures, callbacks, strict=False):
+            future.add_done_callback(callback)
+        self._workers.submit(futures, requests, batch)
+        return futures
+
+    def scorer(self, input_format: InputFormat) -> ForcedDecoder:
+        return ForcedDecoder(self._attending, input_format)
+
+    def aligner(self, input_format: InputFormat) -> AttentionAligner | None:
+        attends = self._attending.config.attends
+        return AttentionAligner(self.scorer(input_format)) if attends else None
+
+
+class _Searches(NamedTuple):
+    """Builds a search for any options."""
+
+    models: Sequence[Model]
+    target: Tokenizer
+    backend: Backend
+    batch_size: int | None
+    phrases: bool
+
+    def takes_constraints(self, options: SearchConfig) -> bool:
+        """Room for them costs a CPU nothing until it is touched."""
+        return self.phrases or (self.backend.device == "cpu" and not self._on_device(options))
+
+    def slots(self, options: SearchConfig) -> int:
+        growth = _USUAL_WIDTH / max(model.config.width for model in self.models)
+        rows = round(_CPU_ROWS * min(max(growth, 1), _MOST_GROWTH))
+        rows = rows if self.backend.device == "cpu" else _GPU_ROWS
+        return self.batch_size or max(rows // max(options.width, 3), 1)
+
+    def build(self, options: SearchConfig) -> ShrinkingSearch[Found]:
+        size, slots = self.models[0].config.target_vocab_size, self.slots(options)
+        token_filter = TokenFilter.for_tokenizer(self.target, size, options.unk != "avoid")
+        entries_per_slot = self._cache_entries(slots * options.width) / slots
+        return ShrinkingSearch(
+            partial(self._search, options, token_filter, entries_per_slot), slots
+        )
+
+    def _search(
+        self, options: SearchConfig, token_filter: TokenFilter, entries_per_slot: float, slots: int
+    ) -> Search[Found]:
+        limits = slots, round(entries_per_slot * slots), MAX_POSITIONS, MAX_POSITIONS - 1
+        capacity = Capacity.of(*limits, options, self.takes_constraints(options))
+        steps = [stepping(model, capacity.entries) for model in self.models]
         kind: SlotsKind = HostSlots
-        if self.backend.triton and not (phrases or config.sampling) and _can_be_recorded(shapes):
+        if self._on_device(options):
             from nmtkit.search.device import DeviceSlots
 
             kind = DeviceSlots
-        # Whether a request may be wider, or have phrases. Room for that costs a CPU nothing until
-        # it is touched.
-        self.adjustable = kind is HostSlots and (phrases or device == "cpu")
-        capacity = partial(_capacity, config, entries / self._slots, self.adjustable)
-        # Not a method: through a cycle, a GPU's memory would outlive the engine.
-        self._build = partial(_search, self.models, token_filter, config, kind, capacity)
-        self._worker_count = config.cores if device == "cpu" else 1
-        # On a GPU, one block at a time would leave most slots empty.
-        self._repeatable = device == "cpu" and self.backend.precision != "int8"
-        # Enough that no worker runs dry while the oldest block waits for its longest sentence.
-        self.blocks_ahead = 2 + self._worker_count * (1 + 4 * self._slots // BLOCK_LINES)
-        self._idle: list[ShrinkingSearch[Work]] = []
-        # However many threads call. One over, so that a short call need not wait for a long one.
-        self._spare_searches = threading.Semaphore(self._worker_count + 1)
+        model = steps[0] if len(steps) == 1 else Ensemble(steps)
+        return Search(model, token_filter, options, capacity, kind)
 
-    def workers(self) -> Workers:
-        return Workers(self._worker_count, self._lend_search, self._repeatable, self.backend.triton)
+    def _on_device(self, options: SearchConfig) -> bool:
+        return self.backend.records_graphs and not (self.phrases or options.sampling)
 
-    @contextmanager
-    def _lend_search(self) -> Iterator[ShrinkingSearch[Work]]:
-        """Searches are kept between calls, since their memory is slow to touch the first time."""
-        with self._spare_searches:
-            try:
-                search = self._idle.pop()
-            except IndexError:
-                search = ShrinkingSearch(self._build, self._slots)
-            with self.backend.on_one_core():
-                yield search
-            if not search.running:
-                self._idle.append(search)
+    def _cache_entries(self, rows: int) -> int:
+        entry_size = sum(model.config.entry_size for model in self.models)
+        if self.backend.device == "cpu":
+            return _CPU_CACHE_BUDGET // entry_size
+        import torch
 
-
-def _search(
-    models: Sequence[Model],
-    token_filter: TokenFilter,
-    config: TranslationConfig,
-    kind: SlotsKind,
-    capacity_for: Callable[[int], Capacity],
-    slots: int,
-) -> Search[Work]:
-    capacity = capacity_for(slots)
-    steps = [stepping(model, capacity.entries) for model in models]
-    return Search(
-        steps[0] if len(steps) == 1 else Ensemble(steps), token_filter, config, capacity, kind
-    )
-
-
-def _capacity(
-    config: TranslationConfig, entries_per_slot: float, phrases: bool, slots: int
-) -> Capacity:
-    budget = round(entries_per_slot * slots)
-    return Capacity.of(slots, budget, MAX_POSITIONS, MAX_POSITIONS - 1, config, phrases)
-
-
-def _rows(shapes: Sequence[ModelConfig], device: str) -> int:
-    growth = _USUAL_WIDTH / max(shape.width for shape in shapes) if device == "cpu" else 1
-    return round(_ROWS[device] * min(max(growth, 1), _MOST_GROWTH))
-
-
-def _cache_entries(shapes: Sequence[ModelConfig], device: str, rows: int) -> int:
-    entry_size = sum(shape.entry_size for shape in shapes)
-    if device == "cpu":
-        return _CPU_CACHE_BUDGET // entry_size
-    import torch
-
-    numbers = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_CACHED_NUMBER
-    return min(numbers // entry_size, rows * _GPU_ENTRIES_PER_ROW)
-
-
-def _can_be_recorded(shapes: Sequence[ModelConfig]) -> bool:
-    """Ensembles and recurrent models compute on the host within a step.
-
-    With pictures, other threads use the GPU, and recording would free their cuBLAS workspaces.
-    """
-    first, *others = shapes
-    return not others and isinstance(first, TransformerConfig) and not first.picture_width
+        memory = torch.cuda.get_device_properties(self.backend.device).total_memory
+        return min(
+            memory // _GPU_BYTES_PER_CACHED_NUMBER // entry_size, rows * _GPU_ENTRIES_PER_ROW
+        )
 
 
 def _vocabulary(checkpoint: Checkpoint) -> tuple[object, ...]:
@@ -149,6 +155,6 @@ def _vocabulary(checkpoint: Checkpoint) -> tuple[object, ...]:
     return source.fingerprint, target.fingerprint, size, checkpoint.start_id, checkpoint.tags
 
 
-def _sight(checkpoint: Checkpoint) -> tuple[object, ...]:
+def _pictures_read(checkpoint: Checkpoint) -> tuple[object, ...]:
     network = checkpoint.image_network
     return network and network.fingerprint, checkpoint.config.picture_cells, checkpoint.captions

@@ -1,156 +1,151 @@
-"""Threads that each run a search, and feed it from one queue."""
+"""Threads that each run a search, and fill it with the requests of all callers."""
 
+import atexit
+import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import takewhile
-from typing import Any, Protocol
+from heapq import heappop, heappush
+from itertools import count, groupby
+from weakref import WeakSet
 
-from nmtkit.search.interface import Hypothesis, Request
+from nmtkit.config.translation import SearchConfig
+from nmtkit.engine.interface import Found
+from nmtkit.search.interface import Request
 from nmtkit.search.search import ShrinkingSearch
 
+# Up to this many requests that come together go before those of larger submissions, since a person
+# or a nearly finished block is waiting for them.
+_FEW = 32
+
+Group = tuple[SearchConfig, Hashable]  # What the requests of one search have in common.
+Waiting = tuple[bool, int, Found, Request]  # Ordered by being one of many, and then by arrival.
+
 _TURN, _NEXT_TURN = threading.Lock(), threading.Lock()
-
-
-class Task(Protocol):
-    @property
-    def after(self) -> Any:
-        """What it builds on, if anything. It waits if that is an unfinished task."""
-
-    def begin(self) -> None:
-        """Called on a worker, while `after` is set."""
-
-    @property
-    def request(self) -> Request: ...
-
-    def finish(self, hypotheses: list[Hypothesis]) -> bool:
-        """Called on a worker. False asks for another search, with the task's new `request`."""
-
-
-class _Batch(Future[None]):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.unfinished = size
-
-
-Work = tuple[Task, _Batch]
+_ALL: "WeakSet[Workers]" = WeakSet()
 
 
 class Workers:
-    """With `whole_batches`, a worker takes one batch at a time, and searches it alone.
+    """A thread lasts while there is work. Its search is kept, since new memory is slow to touch.
 
-    Floating-point sums depend on what else is in a matrix, so only this makes them repeatable.
-    Workers that `take_turns` do so across the process: recording a CUDA graph frees every thread's
-    cuBLAS workspace, so no other may be computing then.
+    With `exclusive`, a batch is searched alone, by one worker: floating-point sums depend on what
+    else is in a matrix. Workers that `take_turns` do so across the process: recording a CUDA graph
+    frees every thread's cuBLAS workspace, so no other may be computing then.
     """
 
     def __init__(
         self,
-        count: int,
-        open_search: Callable[[], AbstractContextManager[ShrinkingSearch[Work]]],
-        whole_batches: bool,
-        take_turns: bool = False,
+        most: int,
+        build: Callable[[SearchConfig], ShrinkingSearch[Found]],
+        on_one_core: Callable[[], AbstractContextManager[None]],
+        exclusive: bool,
+        take_turns: bool,
     ) -> None:
-        self._take_turns = take_turns
-        self._count, self._open_search, self.whole_batches = count, open_search, whole_batches
-        self._threads: list[threading.Thread] = []
-        self._queue: deque[Work] = deque()
-        self._followers: dict[int, list[Work]] = {}  # By the id of each unfinished task.
-        self._unfinished: set[_Batch] = set()
-        self._changed = threading.Condition()
-        self._stop: BaseException | None = None
-        self._without_search: set[threading.Thread] = set()  # Those that are waiting for one.
+        self._most, self._build, self._on_one_core = most, build, on_one_core
+        self._exclusive, self._turn = exclusive, _turn if take_turns else nullcontext
+        self._arrivals, self._exiting = count(), False
+        self._idle: list[tuple[SearchConfig, ShrinkingSearch[Found]]] = []
+        self._reset()
+        _ALL.add(self)
 
-    def submit(self, tasks: Sequence[Task]) -> Future[None]:
-        batch = _Batch(len(tasks))
-        with self._changed:
-            if self._stop:
-                raise self._stop
-            if not tasks:
-                batch.set_result(None)
-                return batch
-            self._unfinished.add(batch)
-            for task in tasks:
-                self._followers.get(id(task.after), self._queue).append((task, batch))
-                self._followers[id(task)] = []
-            while len(self._threads) < min(self._count, len(self._queue)):
-                self._threads.append(threading.Thread(target=self._run, daemon=True))
-                self._threads[-1].start()
-            self._changed.notify_all()
-        return batch
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._queues: dict[Group, list[Waiting]] = {}  # Heaps, none of them empty.
+        self._owned: set[Group] = set()
+        self._threads: set[threading.Thread] = set()
 
-    def close(self) -> None:
-        self._halt(GeneratorExit())
-        # The others may wait for as long as another caller's job takes, and will then do nothing.
-        for thread in set(self._threads) - self._without_search:
-            thread.join()
-
-    def _halt(self, reason: BaseException) -> None:
-        with self._changed:
-            self._stop = self._stop or reason
-            while self._unfinished:
-                self._unfinished.pop().set_exception(self._stop)
-            self._changed.notify_all()
+    def submit(
+        self, futures: Sequence[Found], requests: Sequence[Request], batch: Hashable
+    ) -> None:
+        many, work = len(requests) > _FEW, zip(futures, requests, strict=True)
+        with self._lock:
+            for options, own in groupby(work, key=lambda each: each[1].options):
+                queue = self._queues.setdefault((options, batch if self._exclusive else None), [])
+                for future, request in own:
+                    heappush(queue, (many, next(self._arrivals), future, request))
+            takers = len(self._queues.keys() - self._owned) if self._exclusive else len(requests)
+            for _ in range(0 if self._exiting else min(takers, self._most - len(self._threads))):
+                (thread := threading.Thread(target=self._run, daemon=True)).start()
+                self._threads.add(thread)
 
     def _run(self) -> None:
-        """A search is held only while there is work, since other callers may be waiting for it."""
+        with self._on_one_core():
+            while group := self._claim():
+                self._serve(group)
+
+    def _claim(self) -> Group | None:
+        with self._lock:
+            if not (group := self._most_urgent()):
+                self._threads.discard(threading.current_thread())
+            elif self._exclusive:
+                self._owned.add(group)
+            return group
+
+    def _most_urgent(self) -> Group | None:
+        free = [] if self._exiting else [each for each in self._queues if each not in self._owned]
+        return min(free, key=lambda group: self._queues[group][0][:2], default=None)
+
+    def _serve(self, group: Group) -> None:
+        """An error fails the requests that were being searched, and the engine goes on."""
+        search = None
         try:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._queue or self._stop)
-                    if self._stop:
-                        return
-                    self._without_search.add(threading.current_thread())
-                with self._open_search() as search:
-                    self._without_search.remove(threading.current_thread())
-                    self._work(search)
+            search = self._idle_search(group[0]) or self._build(group[0])
+            self._search(group, search)
         except BaseException as error:
-            self._halt(error)
+            with self._lock:
+                waiting = [] if search and search.unfinished else self._queues.pop(group, [])
+            for future in [each[2] for each in waiting] + [*(search.unfinished if search else ())]:
+                if future.set_running_or_notify_cancel():
+                    future.set_exception(error)
+            search = None
+        with self._lock:
+            self._owned.discard(group)
+            if search and not search.unfinished:
+                self._idle = [*self._idle[-self._most :], (group[0], search)]
 
-    def _work(self, search: ShrinkingSearch[Work]) -> None:
-        waiting: deque[Work] = deque()
-        while not self._stop:
+    def _idle_search(self, options: SearchConfig) -> ShrinkingSearch[Found] | None:
+        with self._lock:
+            places = [place for place, (own, _) in enumerate(self._idle) if own == options]
+            return self._idle.pop(places[-1])[1] if places else None
+
+    def _search(self, group: Group, search: ShrinkingSearch[Found]) -> None:
+        while not self._exiting:
             # New sources are encoded a handful at a time, which is quicker than one by one.
-            if search.free_slots * 8 >= search.free_slots + search.running:
-                _add(waiting, search)
-                if not waiting:
-                    waiting += self._take(search)
-                    _add(waiting, search)
-            if not search.running:
+            if self._queues and search.free_slots * 8 >= search.free_slots + len(search.unfinished):
+                self._refill(group, search)
+            if all(map(Found.cancelled, search.unfinished)):
                 return
-            # Finishing a task may run the model too, for its attention.
-            with _turn() if self._take_turns else nullcontext():
-                for (task, batch), hypotheses in search.step():
-                    if task.finish(hypotheses):
-                        waiting += self._count_finished(task, batch)
-                    else:
-                        waiting.appendleft((task, batch))
+            # A future's callback may run the model too, for its attention.
+            with self._turn():
+                for future, hypotheses in search.step():
+                    if future.set_running_or_notify_cancel():
+                        future.set_result(hypotheses)
 
-    def _take(self, search: ShrinkingSearch[Work]) -> list[Work]:
-        if self.whole_batches and search.running:
-            return []
-        with self._changed:
-            if self.whole_batches and self._queue:
-                batch = self._queue[0][1]
-                count = sum(1 for _ in takewhile(lambda work: work[1] is batch, self._queue))
-            else:  # A fair share, so that a short input keeps every core busy too.
-                count = min(search.free_slots, -(-len(self._queue) // self._count))
-            return [self._queue.popleft() for _ in range(count)]
+    def _refill(self, group: Group, search: ShrinkingSearch[Found]) -> None:
+        """If requests with other options are more urgent, the search is left to run out."""
+        with self._lock:
+            queue = self._queues.get(group)
+            if not queue or (self._queues.keys() != {group} and self._gives_way(group)):
+                return
+            # A fair share, so that a short input keeps every core busy too.
+            share = len(queue) if self._exclusive else -(-len(queue) // self._most)
+            while queue and share:
+                _, _, future, request = queue[0]
+                if not future.cancelled():
+                    if not search.add(future, request):
+                        break
+                    share -= 1
+                heappop(queue)
+            if not queue:
+                del self._queues[group]
 
-    def _count_finished(self, task: Task, batch: _Batch) -> list[Work]:
-        """Returns the tasks of the batch that waited for this one. Others join the queue."""
-        with self._changed:
-            followers = self._followers.pop(id(task))
-            if others := [work for work in followers if work[1] is not batch]:
-                self._queue.extendleft(reversed(others))
-                self._changed.notify_all()
-            batch.unfinished -= 1
-            if not batch.unfinished and not self._stop:
-                self._unfinished.remove(batch)
-                batch.set_result(None)
-        return [work for work in followers if work[1] is batch]
+    def _gives_way(self, group: Group) -> bool:
+        return not self._exclusive and self._most_urgent() != group
+
+    def _stop(self) -> None:
+        self._exiting = True
+        for thread in list(self._threads):
+            thread.join()
 
 
 @contextmanager
@@ -163,11 +158,18 @@ def _turn() -> Iterator[None]:
         _TURN.release()
 
 
-def _add(waiting: deque[Work], search: ShrinkingSearch[Work]) -> None:
-    """As many as there is room for."""
-    while waiting:
-        if (task := waiting[0][0]).after:
-            task.begin()
-        if not search.add(waiting[0], task.request):
-            return
-        waiting.popleft()
+@atexit.register
+def _stop_all() -> None:
+    """Python aborts if it ends while a thread is inside torch."""
+    for workers in list(_ALL):
+        workers._stop()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's."""
+    for workers in _ALL:
+        workers._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

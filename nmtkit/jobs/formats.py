@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from nmtkit.config.translation import FormatConfig, TranslationConfig
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.jobs.records import Record
+from nmtkit.jobs.source import Block
 from nmtkit.text.documents import Context
 from nmtkit.text.links import pharaoh
 from nmtkit.text.tables import kept_as_text
-from nmtkit.translate.blocks import Block
+from nmtkit.translate.pipeline import Translated
 from nmtkit.translate.results import Translation
 
 REPORT_HEADER = "line\treason\tsource\ttranslation\n"
@@ -88,11 +89,10 @@ class Formatter:
         if layout.format == "jsonl":
             self._render = self._jsonl
 
-    def write(self, block: Block, translations: Sequence[Sequence[Translation]]) -> Written:
-        """The block's payload is its records."""
+    def write(self, block: Block, translated: Translated) -> Written:
         output, report, tokens, repaired, passed = [], [], 0, 0, 0
         suspicions: Counter[str] = Counter()
-        rows = zip(block.payload, translations, strict=True)
+        rows = zip(block.records, translated.translations, strict=True)
         for number, (record, ranked) in enumerate(rows, block.first):
             output.append(self._render(number, record, ranked))
             best = ranked[0]
@@ -103,9 +103,8 @@ class Formatter:
                 suspicions.update(best.suspicions)
                 cells = map(_cell, (", ".join(best.suspicions), record.text, best.text))
                 report.append("\t".join((str(number + 1), *cells)) + "\n")
-        texts, context = ("".join(output), "".join(report)), block.context or ()
-        size = block.first, len(output), tokens
-        return Written(*size, *texts, suspicions, repaired, passed, context)
+        size, texts = (block.first, len(output), tokens), ("".join(output), "".join(report))
+        return Written(*size, *texts, suspicions, repaired, passed, translated.context)
 
     def _plain(self, _: int, record: Record, ranked: Sequence[Translation]) -> str:
         return record.with_text(self._ending_in_links(ranked[0], ranked[0].text)) + "\n"

@@ -8,14 +8,17 @@ from itertools import pairwise
 from pathlib import Path
 
 from nmtkit.config.translation import ShardConfig
+from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.files import is_plain_file_name
 from nmtkit.jobs.formats import REPORT_HEADER, Formatter, Summary, Written
 from nmtkit.jobs.journal import Journal
-from nmtkit.jobs.ranks import Ranks
-from nmtkit.jobs.source import Source, Survey
+from nmtkit.jobs.source import Block, Source, Survey
+from nmtkit.parallel import with_inputs
 from nmtkit.text.documents import Context
 from nmtkit.text.lines import is_standard_stream, open_output
+from nmtkit.translate.pipeline import Translated
+from nmtkit.translate.segments import Segment
 from nmtkit.translate.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -40,7 +43,7 @@ class Job:
         output = self.output
         if survey and output and not is_standard_stream(output) and is_plain_file_name(output):
             self._run_resumably(survey, output, summary)
-        elif self.ranks.size > 1:
+        elif self.ranks.count > 1:
             raise NmtkitError("Under torchrun, give files to both -i and -o.")
         elif not survey and self.shard.num_shards > 1:
             raise NmtkitError("--num-shards must count the lines first, so give a file to -i.")
@@ -48,17 +51,17 @@ class Job:
             sizes = _joined(self._shard(survey)) if survey else None
             with self.progress(sum(sizes.values()) if sizes else None, 0) as advance:
                 self._write(self._translate(survey, sizes, advance, {}), summary)
-        if self.ranks.number == 0:
+        if self.ranks.leads:
             log.info("%s", summary)
 
     def _run_resumably(self, survey: Survey, output: Path, summary: Summary) -> None:
         runs, ranks = self._shard(survey), self.ranks
-        sizes, own_runs = _joined(runs), runs[ranks.number :: ranks.size]
+        sizes, own_runs = _joined(runs), runs[ranks.index :: ranks.count]
         journal = Journal(output, self.translator, (survey, self.source.layout))
-        with journal.claimed() if ranks.number == 0 else nullcontext():
+        with journal.claimed() if ranks.leads else nullcontext():
             ranks.wait_for_all()
             done = journal.index().keys() & sizes.keys()
-            if ranks.number == 0:
+            if ranks.leads:
                 _say_where_it_starts(journal, sum(sizes[first] for first in done))
             own = _joined(own_runs)
             contexts = _contexts(journal, own_runs, done)
@@ -70,7 +73,7 @@ class Job:
                 for written in self._translate(survey, own.keys() - done, advance, contexts):
                     append(written)
             ranks.wait_for_all()
-            if ranks.number == 0:
+            if ranks.leads:
                 self._write(journal.read(sizes), summary)
                 journal.remove()
 
@@ -89,15 +92,17 @@ class Job:
     ) -> Iterator[Written]:
         """The blocks that begin at these lines, or all of them."""
         formatter = Formatter(self.translator.config, self.source.layout)
-        blocks = (
-            block._replace(context=contexts.get(block.first))
-            for block in (self.source.surveyed_blocks(survey) if survey else self.source.blocks())
-            if firsts is None or block.first in firsts
-        )
-        with closing(self.translator.translate_blocks(blocks)) as translated:
-            for block, translations in translated:
-                yield formatter.write(block, translations)
-                advance(len(block.lines))
+
+        def translate(blocks: Iterable[Block]) -> Iterator[Translated]:
+            segments = (_following(each.segments, contexts.get(each.first)) for each in blocks)
+            return self.translator.translate_segments(segments, live=True)
+
+        blocks = self.source.surveyed_blocks(survey) if survey else self.source.blocks()
+        wanted = (block for block in blocks if firsts is None or block.first in firsts)
+        with closing(with_inputs(translate, wanted)) as results:
+            for block, translated in results:
+                yield formatter.write(block, translated)
+                advance(len(block.records))
         if survey:  # Or `make` would take the output for that of the new input.
             self.source.refuse_changes(survey)
 
@@ -127,6 +132,10 @@ def _contexts(
     return (
         {stops[written.first]: written.context for written in journal.read(stops)} if stops else {}
     )
+
+
+def _following(segments: list[Segment], context: Context | None) -> list[Segment]:
+    return segments if context is None else [segments[0]._replace(context=context), *segments[1:]]
 
 
 def _say_where_it_starts(journal: Journal, lines_done: int) -> None:

@@ -83,10 +83,10 @@ class Journal:
 def _describe(translator: Translator) -> Iterator[object]:
     """All about a translator that could change its output."""
     precision = translator.engine.backend.precision
-    harmless = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
-    yield {name: value for name, value in asdict(translator.config).items() if name not in harmless}
-    yield precision, translator.glossary and translator.glossary.terms
-    yield translator.dictionary and translator.dictionary.words
+    ignored = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
+    yield {name: value for name, value in asdict(translator.config).items() if name not in ignored}
+    glossary, dictionary = translator.pipeline.glossary, translator.pipeline.dictionary
+    yield precision, glossary and glossary.terms, dictionary and dictionary.words
     for checkpoint in translator.checkpoints:
         yield checkpoint.config, checkpoint.max_source_length, checkpoint.context
         yield checkpoint.directions, checkpoint.languages, checkpoint.tags

@@ -1,27 +1,29 @@
 """The input of `translate`, as numbered blocks of lines."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice, tee, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nmtkit.checksums import checksum
-from nmtkit.config.translation import FormatConfig, TranslationConfig
+from nmtkit.config.translation import FormatConfig
 from nmtkit.data.manifest import Corpus, DataFolder
-from nmtkit.errors import NmtkitError, counted
+from nmtkit.errors import NmtkitError
 from nmtkit.jobs.records import Record, read_records
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.text.languages import ANY_LANGUAGE
-from nmtkit.text.lines import changed, input_name, is_standard_stream, read_blocks, read_lines
-from nmtkit.text.tokenizer import normalize
-from nmtkit.translate.blocks import Block, in_blocks
-
-# What a file beside the input must hold, by the field of a block that it fills.
-_WANTED = {
-    "prefixes": "one prefix for each line; it may be empty",
-    "documents": "each line's document",
-    "images": "the path of each line's picture",
-}
+from nmtkit.text.documents import document_name
+from nmtkit.text.languages import closest, locale_of
+from nmtkit.text.lines import (
+    changed,
+    input_name,
+    is_standard_stream,
+    read_blocks,
+    read_lines,
+    refuse_shared_stdin,
+)
+from nmtkit.translate.directions import languages_of
+from nmtkit.translate.pipeline import Pipeline
+from nmtkit.translate.segments import Segment, in_blocks, picture_files, read_segments
 
 
 def corpus_with(split: str, data: DataFolder, source: str | None, target: str | None) -> Corpus:
@@ -58,16 +60,28 @@ def picture_list(
     return paths
 
 
-def languages_of(model: Checkpoint, config: TranslationConfig) -> tuple[str | None, str | None]:
-    """The source and the target language, as far as the flags and the model settle them."""
-    source, target = config.source_lang, config.target_lang
-    sources, targets = (
-        {each[side] for each in model.directions} - {ANY_LANGUAGE} for side in (0, 1)
-    )
-    return (
-        source or (sources.pop() if len(sources) == 1 else None),
-        target or (targets.pop() if len(targets) == 1 else None),
-    )
+def refuse_other_data(data: Path, languages: tuple[str, str], pipeline: Pipeline) -> None:
+    """A flag may ask for another pair, and a code such as `src` says nothing."""
+    config, direction = pipeline.config, pipeline.directions.to_pivot or pipeline.directions.default
+    if not direction:
+        return
+    flags = config.source_lang, config.target_lang or config.pivot
+    for flag, own, held in zip(flags, direction, languages, strict=False):
+        is_named = locale_of(own) and locale_of(held)
+        if not flag and is_named and not closest(held, [own], reading=True):
+            raise NmtkitError(
+                f"{data} holds {'-'.join(languages)}, and the model translates "
+                f"{'-'.join(direction[:2])}. Use the model's own data, or give the text to -i."
+            )
+
+
+class Block(NamedTuple):
+    records: list[Record]
+    segments: list[Segment]  # One for each record.
+
+    @property
+    def first(self) -> int:
+        return self.segments[0].number
 
 
 class Survey(NamedTuple):
@@ -78,13 +92,10 @@ class Survey(NamedTuple):
 
 class Source(NamedTuple):
     path: Path | None
-    beside: dict[str, Path]  # Files with a line for each of its lines, named as in `_WANTED`.
+    beside: dict[str, Path]  # Files of prefixes, documents or images, with a line for each line.
     encoding: str
     layout: FormatConfig
-    max_line_bytes: int
-    arranged: Callable[[Iterable[Block]], Iterator[Block]]  # The translator's.
-    stamps: Callable[[Block], bytes] | None = None  # Of its pictures.
-    languages: tuple[str | None, str | None] = (None, None)  # Those that a header may name.
+    pipeline: Pipeline  # That it is read for.
     stored: Collection[Path] = ()  # Files of a data folder, which `encoding` does not apply to.
 
     @property
@@ -97,9 +108,9 @@ class Source(NamedTuple):
         runs: list[dict[int, int]] = []
         checksums = []
         for block in self.blocks():
-            if not block.continues:
+            if block.segments[0].context is not None:
                 runs.append({})
-            runs[-1][block.first] = len(block.lines)
+            runs[-1][block.first] = len(block.records)
             checksums.append(self._checksum(block))
         return Survey(runs, checksums)
 
@@ -115,58 +126,53 @@ class Source(NamedTuple):
             pass
 
     def blocks(self) -> Iterator[Block]:
-        """A file's blocks are full; a pipe's hold what has come. Their payload is the records."""
-        return self.arranged(self._read())
+        """A file's blocks are full; a pipe's hold what has come."""
+        refuse_shared_stdin([self.path, *self.beside.values()])
+        beside = {}
+        for kind, path in self.beside.items():
+            lines = read_lines(path, self._encoding(path))
+            beside[kind] = (
+                input_name(path),
+                map(document_name, lines) if kind == "documents" else lines,
+            )
+        arrivals, copy = tee(self._arrivals())
+        texts, records = (
+            ([each.text for each in own] for own in arrivals),
+            chain.from_iterable(copy),
+        )
+        for segments in read_segments(
+            self.pipeline.directions, input_name(self.path), texts, beside
+        ):
+            yield Block(list(islice(records, len(segments))), segments)
 
     def _checksum(self, block: Block) -> int:
-        lines = [record.with_text(record.text) for record in block.payload]
-        text = "\n".join([*lines, *block.prefixes, ""]).encode()
-        return checksum(text + bytes(block.opens) + (self.stamps(block) if self.stamps else b""))
-
-    def _read(self) -> Iterator[Block]:
-        if sum(map(is_standard_stream, [self.path, *self.beside.values()])) > 1:
-            raise NmtkitError("Only one input can be standard input. Give the others as files.")
-        first, arrivals = 0, self._arrivals()
-        others = {
-            name: read_lines(path, self._encoding(path)) for name, path in self.beside.items()
-        }
-        if "documents" in others:
-            others["documents"] = map(normalize, others["documents"])
-        for records in arrivals:
-            lines = [record.text for record in records]
-            own: dict[str, Any] = {
-                name: list(islice(other, len(lines))) for name, other in others.items()
-            }
-            for name, found in own.items():
-                if len(found) < len(lines):
-                    total = first + len(lines) + sum(map(len, arrivals))
-                    raise self._unequal(name, total, first + len(found))
-            yield Block(first, lines, payload=records, **own)
-            first += len(lines)
-        for name, other in others.items():
-            if surplus := sum(1 for _ in other):
-                raise self._unequal(name, first, first + surplus)
+        lines = [record.with_text(record.text) for record in block.records]
+        text = "\n".join([*lines, *(each.prefix for each in block.segments), ""]).encode()
+        text += bytes(each.context is None for each in block.segments)
+        if encoder := self.pipeline.pictures:
+            text += b"".join(map(encoder.stamp, picture_files(block.segments).values()))
+        return checksum(text)
 
     def _arrivals(self) -> Iterator[list[Record]]:
-        path, layout, live = self.path, self.layout, not self.can_be_reread
+        path, layout, config, live = (
+            self.path,
+            self.layout,
+            self.pipeline.config,
+            not self.can_be_reread,
+        )
         blocks = read_blocks(
             path,
             self._encoding(path),
-            self.max_line_bytes,
+            config.max_line_bytes,
             records=layout.in_records,
             verbatim=layout.column is not None,
         )
-        reads: Iterable[Iterable[Record]] = read_records(path, blocks, layout, self.languages, live)
+        languages = languages_of(self.pipeline.checkpoint, config)  # Which a header may name.
+        reads: Iterable[Iterable[Record]] = read_records(path, blocks, layout, languages, live)
         for read in reads if live else [chain.from_iterable(reads)]:
-            records, measured = tee(read)
-            for block in in_blocks(each.before + each.text + each.after for each in measured):
-                yield list(islice(records, len(block)))
+            yield from in_blocks(
+                read, lambda each: len(each.before) + len(each.text) + len(each.after)
+            )
 
     def _encoding(self, path: Path | None) -> str:
         return "utf-8" if path in self.stored else self.encoding
-
-    def _unequal(self, name: str, lines: int, others: int) -> NmtkitError:
-        return NmtkitError(
-            f"{input_name(self.path)} has {counted(lines, 'line')} and {self.beside[name]} has "
-            f"{others:,}. Give {_WANTED[name]}."
-        )

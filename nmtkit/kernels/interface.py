@@ -21,6 +21,7 @@ Floats = NDArray[np.float32]
 # Of pictures. They stay bytes from the disk to the device, and count in steps of this size.
 Features = NDArray[np.int8]
 FEATURE_STEP = 1 / 64
+IGNORED = -1  # A label that adds neither loss nor gradient.
 
 
 class Weight(NamedTuple):

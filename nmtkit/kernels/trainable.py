@@ -10,10 +10,8 @@ from typing import NamedTuple, Protocol, SupportsFloat
 import torch
 from torch import Tensor
 
-from nmtkit.kernels.interface import Array, Ints, LinearSpec, Weight
+from nmtkit.kernels.interface import IGNORED, Array, Ints, LinearSpec, Weight
 from nmtkit.kernels.reference import TorchHead, TorchKernels
-
-IGNORED = -1  # A label that adds neither loss nor gradient.
 
 
 class Parameter(NamedTuple):

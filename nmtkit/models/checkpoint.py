@@ -13,6 +13,7 @@ from nmtkit.config.preparation import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError
 from nmtkit.files import copy_permissions
 from nmtkit.kernels.interface import Floats, Kernels
+from nmtkit.models.inputs import InputFormat
 from nmtkit.models.stepping import Model, build_model
 from nmtkit.models.weights import Weights, WeightType, read_weights, write_weights
 from nmtkit.text.languages import Direction, choose_direction, tagged_direction
@@ -45,6 +46,11 @@ class Checkpoint:
         rows = self.config.source_vocab_size, self.config.target_vocab_size
         if source > rows[0] or target > rows[1] or not 0 <= self.start_id < rows[1]:
             raise ValueError("the tokenizers do not fit the weights")
+        if not self.config.has_encoder and not self.tokenizers.shared:
+            raise NmtkitError(
+                "A model without an encoder reads the source in its decoder, so it needs one "
+                "vocabulary for both languages."
+            )
 
     @property
     def captions(self) -> bool:
@@ -64,11 +70,6 @@ class Checkpoint:
         return build_model(self.config, Weights(self.weights), kernels)
 
     @property
-    def max_window_length(self) -> int:
-        """Of a source with its context. Very long sentences are rare, and two in a row rarer."""
-        return min(self.max_source_length * (2 + self.context) // 2, MAX_POSITIONS * 3 // 4)
-
-    @property
     def targets(self) -> list[str]:
         return list(self.languages or dict.fromkeys(each.target for each in self.directions))
 
@@ -78,14 +79,15 @@ class Checkpoint:
             return tagged_direction(self.languages, source, target)
         return choose_direction(self.directions, source, target)
 
-    def prompt(self, direction: Direction) -> list[int]:
-        """What the encoder reads before a sentence."""
-        return [*self.config.cell_ids, *self._encode(direction.prompt, self.tokenizers.source)]
-
-    def start(self, direction: Direction) -> int:
-        """The decoder's first input."""
-        tag = self._encode(direction.start, self.tokenizers.target)
-        return tag[0] if tag else self.start_id
+    def input_format(self, direction: Direction) -> InputFormat:
+        source, target = self.tokenizers
+        prompt = [*self.config.cell_ids, *self._encode(direction.prompt, source)]
+        start_id, *_ = self._encode(direction.start, target) or [self.start_id]
+        # Very long sentences are rare, and two in a row rarer.
+        window = min(self.max_source_length * (2 + self.context) // 2, MAX_POSITIONS * 3 // 4)
+        return InputFormat(
+            direction, self.tokenizers, prompt, start_id, self.config.has_encoder, window
+        )
 
     def _encode(self, prompt: str, tokenizer: Tokenizer) -> list[int]:
         if prompt in self.tags:

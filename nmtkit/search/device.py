@@ -51,10 +51,10 @@ class DeviceSlots:
         self._wanted = np.zeros(slots, int)  # Finished hypotheses that each returns.
 
     def open(
-        self, slots: Ints, requests: Sequence[Request], sources: Packed, openings: Packed
+        self, slots: Ints, requests: Sequence[Request], sources: Packed, prompts: Packed
     ) -> Opened:
         assert not any(request.phrases or request.wider for request in requests)
-        prefilled, limits = openings.lengths - 1, np.array([each.limit for each in requests])
+        prefilled, limits = prompts.lengths - 1, np.array([each.limit for each in requests])
         pages = self._reserve(slots, sources.lengths + prefilled + self._width * (limits + 1))
 
         def entries(first: Ints, lengths: Ints) -> Ints:
@@ -71,7 +71,7 @@ class DeviceSlots:
             "live": none + 1,
             "prefilled": prefilled,
             "limit": limits,
-            "repeats": loop_thresholds(sources),
+            "repeats": loop_thresholds(sources, prompts),
             "source_length": sources.lengths,
             "prefix_length": list(map(len, prefixes)),
             "exact": [request.exact for request in requests],
@@ -85,7 +85,7 @@ class DeviceSlots:
         beams.counts.index_copy_(1, where, self._send(counts[..., None]))
         self._put(beams.pages, where, pages)
         self._put(beams.sources, where, source_table)
-        self._put(beams.inputs, where, openings.ids[openings.offsets[1:, None] - 1])
+        self._put(beams.inputs, where, prompts.ids[prompts.offsets[1:, None] - 1])
         if prefilled.any():
             self._put(beams.ancestors[:, 0], where, ancestors)
         if any(prefixes):

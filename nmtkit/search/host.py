@@ -28,11 +28,11 @@ class HostSlots:
         self._uniforms = np.zeros((slots, length))
 
     def open(
-        self, slots: Ints, requests: Sequence[Request], sources: Packed, openings: Packed
+        self, slots: Ints, requests: Sequence[Request], sources: Packed, prompts: Packed
     ) -> Opened:
-        for slot, request, opening in zip(slots.tolist(), requests, openings.lengths, strict=True):
-            self._note(slot, request, opening - 1)
-        entries = open_slots(self._beams, slots, sources, openings)
+        for slot, request, length in zip(slots.tolist(), requests, prompts.lengths, strict=True):
+            self._note(slot, request, length - 1)
+        entries = open_slots(self._beams, slots, sources, prompts)
         # A slot's first hypothesis has the slot's number.
         return Opened(entries, slots, self._beams.ancestors, self._beams.sources)
 
@@ -51,7 +51,7 @@ class HostSlots:
         return self._finished(complete) if len(complete) else []
 
     def _note(self, slot: int, request: Request, prefilled: int) -> None:
-        beams, (_, _, limit, prefix, phrases, seed, *_) = self._beams, request
+        beams, (limit, prefix, phrases, seed) = self._beams, request[3:7]
         sizes = width_of(request, self._config), limit, len(prefix), len(phrases)
         self._given[slot] = *sizes, request.exact, request.allows_unknown
         if prefix:

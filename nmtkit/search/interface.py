@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from nmtkit.kernels.interface import Array, Features, Head, Ints, Lookup, Packed
+from nmtkit.config.translation import SearchConfig
+from nmtkit.kernels.interface import Array, Head, Ints, Lookup, Packed
+from nmtkit.models.inputs import InputFormat, TokenPair
 
 
 class Steps(Protocol):
@@ -18,7 +20,7 @@ class Steps(Protocol):
 
     @property
     def lead_in(self) -> Sequence[int]:
-        """What the decoder reads before any request's opening."""
+        """What the decoder reads before a request's start token."""
 
     def admit(self, sources: Packed, entries: Ints) -> None:
         """Encode new sources into `entries`, one for each token."""
@@ -31,16 +33,16 @@ class Steps(Protocol):
 
 
 class Request(NamedTuple):
-    source: Sequence[int]  # As the encoder reads it, with prompt and end token.
-    opening: Sequence[int]  # What the decoder reads first: a start token, then any context.
+    format: InputFormat
+    pair: TokenPair  # Without a target.
+    options: SearchConfig
     limit: int  # The most tokens that the translation may have.
     prefix: Sequence[int] = ()  # The translation starts with these.
     phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
     seed: Sequence[int] = ()
-    features: Features | None = None  # Of a picture's cells, with which the source opens.
     exact: bool = False  # Nothing is pruned, and all finished hypotheses are returned.
     wider: int = 0  # Hypotheses beyond the usual beam. Only the host's search takes any.
-    allows_unknown: bool = False  # Whether it may write the token_filter's unknown token.
+    allows_unknown: bool = False  # Whether it may write the unknown token for a missing letter.
 
 
 class Hypothesis(NamedTuple):
@@ -54,7 +56,7 @@ class Opened(NamedTuple):
 
     entries: Ints  # Of all their source tokens, in order.
     rows: Ints  # Each one's, in the tables below.
-    ancestors: Ints  # Of an opening's tokens before its last.
+    ancestors: Ints  # Of a decoder prompt's tokens before its last.
     sources: Ints
 
 
@@ -62,9 +64,9 @@ class Slots(Protocol):
     """The hypotheses of the requests that are being searched, on the host or on a device."""
 
     def open(
-        self, slots: Ints, requests: Sequence[Request], sources: Packed, openings: Packed
+        self, slots: Ints, requests: Sequence[Request], sources: Packed, prompts: Packed
     ) -> Opened:
-        """Start one empty hypothesis in each of these free slots."""
+        """Start one empty hypothesis in each of these free slots, after its decoder prompt."""
 
     def step(self) -> list[tuple[int, list[Hypothesis]]]:
         """Extend all hypotheses, and free the slots that are found complete."""

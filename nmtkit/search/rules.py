@@ -101,27 +101,27 @@ def progress(tokens: Ints, token: int, met: int, phrases: Ints, offsets: Ints) -
 
 
 @kernel
-def loop_thresholds(sources: Packed) -> Ints:
+def loop_thresholds(sources: Packed, prompts: Packed) -> Ints:
     """Each slot's `repeats`: a repetitive source may have a repetitive translation."""
-    repeats = np.empty(len(sources.offsets) - 1, np.int32)
+    ids, offsets, _ = sources if len(sources.ids) else prompts  # Which hold it, without an encoder.
+    repeats = np.empty(len(offsets) - 1, np.int32)
     for number in range(len(repeats)):
-        source = sources.ids[sources.offsets[number] : sources.offsets[number + 1]]
-        repeats[number] = 1 + 3 * most_copies(source) // 2
+        repeats[number] = 1 + 3 * most_copies(ids[offsets[number] : offsets[number + 1]]) // 2
     return repeats
 
 
 @kernel
-def open_slots(beams: Beams, indices: Ints, sources: Packed, openings: Packed) -> Ints:
+def open_slots(beams: Beams, indices: Ints, sources: Packed, prompts: Packed) -> Ints:
     """Start one empty hypothesis in each of these slots, and return entries for their sources."""
-    entries, repeats = np.empty_like(sources.ids), loop_thresholds(sources)
+    entries, repeats = np.empty_like(sources.ids), loop_thresholds(sources, prompts)
     for number, index in enumerate(indices):
         start, stop = sources.offsets[number], sources.offsets[number + 1]
         slot, row = beams.slots[index], row_of(beams.slots, index, 0, 0)
         slot.live, slot.finished, slot.position, slot.entries, slot.page = 1, 0, 0, 0, NO_PAGE
         first = beams.hypotheses[row]
         first.log_prob, first.state, first.met, first.looped = 0, START, 0, False
-        opening = openings.ids[openings.offsets[number] : openings.offsets[number + 1]]
-        beams.tokens[row, 0], slot.prefilled = opening[-1], len(opening) - 1
+        prompt = prompts.ids[prompts.offsets[number] : prompts.offsets[number + 1]]
+        beams.tokens[row, 0], slot.prefilled = prompt[-1], len(prompt) - 1
         slot.source_length, slot.repeats = stop - start, repeats[number]
         for at in range(start, stop):
             entries[at] = beams.sources[index, at - start] = take_entry(beams.links, slot)

@@ -12,6 +12,7 @@ from nmtkit.config.translation import SearchConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.backends import is_out_of_memory
 from nmtkit.kernels.interface import Lookup, Packed
+from nmtkit.models.inputs import pack
 from nmtkit.search.host import HostSlots
 from nmtkit.search.interface import Hypothesis, Opened, Request, Slots, Steps
 from nmtkit.search.state import PAGE, Capacity, width_of
@@ -41,8 +42,8 @@ class Search(Generic[Key]):
         self._slots = kind(model, token_filter, config, capacity)
         self._unreserved, self._admitted = capacity.entries, _ADMITTED_PER_SLOT * capacity.slots
         self._free = list(reversed(range(capacity.slots)))
-        self._running: dict[int, tuple[Key, Request]] = {}
-        self._new: list[int] = []
+        self._running: dict[int, tuple[Key, int]] = {}  # By slot, with the entries reserved.
+        self._new: list[tuple[int, Request, int]] = []  # Slots, with the tokens to encode.
 
     @property
     def running(self) -> int:
@@ -52,18 +53,17 @@ class Search(Generic[Key]):
     def free_slots(self) -> int:
         return len(self._free)
 
-    @property
-    def unfinished(self) -> list[tuple[Key, Request]]:
-        return list(self._running.values())
-
     def add(self, key: Key, request: Request) -> bool:
         """False if the request must wait for a slot, or for room in the cache."""
-        reservation = self._reservation(request)
+        source, prompt = request.format.lengths(request.pair)
+        # The most cache entries that it can come to hold.
+        written = width_of(request, self._config) * (request.limit + 1)
+        reservation = source + len(self._model.lead_in) + prompt - 1 + written + PAGE
         if not self._free or reservation > self._unreserved:
             return False
         self._unreserved -= reservation
-        self._new.append(slot := self._free.pop())
-        self._running[slot] = key, request
+        self._running[slot := self._free.pop()] = key, reservation
+        self._new.append((slot, request, source or prompt))
         return True
 
     def step(self) -> list[tuple[Key, list[Hypothesis]]]:
@@ -74,36 +74,35 @@ class Search(Generic[Key]):
 
     def _admit(self) -> None:
         """Encode some of the new sources: all at once could take more memory than the cache."""
-        chosen, requests, room = [], [], self._admitted
+        chosen, room = [], self._admitted
         while self._new and room > 0:
-            chosen.append(slot := self._new.pop())
-            requests.append(self._running[slot][1])
-            room -= len(requests[-1].source)
-        slots, sources = np.array(chosen, np.int32), Packed.of([each.source for each in requests])
-        openings = [[*self._model.lead_in, *each.opening] for each in requests]
-        opened = self._slots.open(slots, requests, sources, Packed.of(openings))
-        if features := [each.features for each in requests if each.features is not None]:
-            sources = sources.with_cells(np.stack(features))
-        self._model.admit(sources, opened.entries)
-        if max(map(len, openings)) > 1:
-            self._prefill(opened, sources, Packed.of([opening[:-1] for opening in openings]))
+            chosen.append(self._new.pop())
+            room -= chosen[-1][2]
+        slots, requests, _ = zip(*chosen, strict=True)
+        formats, pairs, *_ = zip(*requests, strict=True)
+        sources, prompts, _ = pack(formats, pairs)
+        if self._model.lead_in:
+            prompts = prompts.after([self._model.lead_in] * len(requests))
+        ids = sources._replace(features=None)  # Or the rules would be compiled a second time.
+        opened = self._slots.open(np.array(slots, np.int32), requests, ids, prompts)
+        if formats[0].has_encoder:
+            self._model.admit(sources, opened.entries)
+        if len(prompts.ids) > len(requests):
+            self._prefill(opened, sources, prompts)
 
-    def _prefill(self, opened: Opened, sources: Packed, earlier: Packed) -> None:
-        rows = opened.rows.repeat(earlier.lengths)
+    def _prefill(self, opened: Opened, sources: Packed, prompts: Packed) -> None:
+        """Read each decoder prompt but for its last token, which the first step reads."""
+        is_early = prompts.positions < prompts.lengths.repeat(prompts.lengths) - 1
+        rows = opened.rows.repeat(prompts.lengths - 1)
         self._model.prefill(
-            earlier.ids,
-            Lookup(opened.ancestors, rows, earlier.positions + 1),
-            Lookup(opened.sources, rows, sources.lengths.repeat(earlier.lengths)),
+            prompts.ids[is_early],
+            Lookup(opened.ancestors, rows, prompts.positions[is_early] + 1),
+            Lookup(opened.sources, rows, sources.lengths.repeat(prompts.lengths - 1)),
         )
 
-    def _reservation(self, request: Request) -> int:
-        """The most cache entries that the request can come to hold."""
-        given = len(request.source) + len(self._model.lead_in) + len(request.opening) - 1
-        return given + width_of(request, self._config) * (request.limit + 1) + PAGE
-
     def _release(self, slot: int) -> Key:
-        key, request = self._running.pop(slot)
-        self._unreserved += self._reservation(request)
+        key, reservation = self._running.pop(slot)
+        self._unreserved += reservation
         self._free.append(slot)
         return key
 
@@ -113,30 +112,33 @@ class ShrinkingSearch(Generic[Key]):
 
     def __init__(self, build: Callable[[int], Search[Key]], slots: int) -> None:
         self._build, self._slots = build, slots
+        self.unfinished: dict[Key, Request] = {}
         self._postponed: deque[tuple[Key, Request]] = deque()
         self._search = self._largest_possible()
-
-    @property
-    def running(self) -> int:
-        return self._search.running + len(self._postponed)
 
     @property
     def free_slots(self) -> int:
         return 0 if self._postponed else self._search.free_slots
 
     def add(self, key: Key, request: Request) -> bool:
-        return not self._postponed and self._search.add(key, request)
+        if fits := not self._postponed and self._search.add(key, request):
+            self.unfinished[key] = request
+        return fits
 
     def step(self) -> list[tuple[Key, list[Hypothesis]]]:
         while self._postponed and self._search.add(*self._postponed[0]):
             self._postponed.popleft()
         try:
-            return self._search.step()
+            finished = self._search.step()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
+        else:
+            for key, _ in finished:
+                del self.unfinished[key]
+            return finished
         # Only here, past the handler, does the error no longer hold the old search's memory.
-        self._postponed.extendleft(reversed(self._search.unfinished))
+        self._postponed = deque(self.unfinished.items())
         del self._search
         self._halve()
         self._search = self._largest_possible()

@@ -26,7 +26,7 @@ SLOT = np.dtype(
         ("finished", "i4"),
         ("width", "i4"),  # The most of either kind.
         ("position", "i4"),  # Tokens that each live hypothesis has.
-        ("prefilled", "i4"),  # Tokens of the opening before its last.
+        ("prefilled", "i4"),  # Tokens of the decoder prompt before its last.
         ("limit", "i4"),
         ("repeats", "i4"),  # Copies of a phrase in a row that count as a loop.
         ("source_length", "i4"),
@@ -41,7 +41,7 @@ SLOT = np.dtype(
 HYPOTHESIS = np.dtype(
     [
         ("log_prob", "f4"),
-        ("state", "i4"),  # In the token_filter.
+        ("state", "i4"),  # In the token filter.
         ("met", "i4"),  # A bit for each phrase that it holds.
         ("looped", "i4"),
     ]
@@ -55,7 +55,7 @@ class Capacity(NamedTuple):
     slots: int
     entries: int  # In the model's cache.
     source_length: int
-    target_length: int  # Of a request's opening, less its last token, and its limit together.
+    target_length: int  # Of a decoder prompt, less its last token, and a limit together.
 
     @classmethod
     def of(
@@ -104,7 +104,7 @@ class Beams(NamedTuple):
     phrases: Ints  # [S, L] laid end to end
     phrase_offsets: Ints  # [S, MAX_PHRASES + 1]
     hypotheses: NDArray[Any]  # [R] of HYPOTHESIS
-    tokens: Ints  # [R, L] decoder inputs: the last of the opening, then the translation
+    tokens: Ints  # [R, L] decoder inputs: the last of the prompt, then the translation
     ancestors: Ints  # [R, L] the cache entries of the prefilled tokens, then of those
     finished: NDArray[Any]  # [width, S] of FINISHED, best first
     finished_tokens: Ints  # [width, S, L]

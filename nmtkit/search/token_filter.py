@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmtkit.kernels.interface import Ints
+from nmtkit.text.tokenizer import Tokenizer
 
 # A token of one byte has that byte as its class. A SUFFIX would lengthen the word before it.
 # UNKNOWN stands for letters that the vocabulary lacks.
@@ -62,6 +63,15 @@ class TokenFilter(NamedTuple):
         if unknown_id is not None:
             classes[unknown_id] = UNKNOWN
         return cls(classes, *_tables(), end_id)
+
+    @classmethod
+    def for_tokenizer(cls, target: Tokenizer, size: int, says_unknown: bool) -> "TokenFilter":
+        """A word-level model that `says_unknown` may write that token as it would any word."""
+        if not target.word_level:
+            return cls.of(target.spellings(), size, target.end_id, target.unknown_id)
+        spellings = list(target.spellings())
+        spellings[target.unknown_id] = b" word" if says_unknown else None
+        return cls.of(spellings, size, target.end_id)
 
 
 def _classify(spelling: bytes | None) -> int:

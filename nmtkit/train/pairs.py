@@ -1,30 +1,25 @@
-"""A batch as a model in training takes it."""
+"""What training does to a model's input: checks it, divides it among cores, and pads it."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from nmtkit.config.models import ModelConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.interface import Ints, Packed
-from nmtkit.kernels.trainable import IGNORED
+from nmtkit.kernels.interface import IGNORED, Packed
+from nmtkit.models.inputs import ModelInput
 
 # The filling comes as several sentences: one long one would add steps to a recurrent model.
 _FEWEST_FILLERS = 4
 _FILLER_LENGTH = 32
 
 
-class Pairs(NamedTuple):
-    sources: Packed
-    decoder_inputs: Packed
-    labels: Ints
-
+class Pairs(ModelInput):
     def check(self, config: ModelConfig) -> None:
         """The tuned kernels do not check their indices."""
-        targets = np.append(self.decoder_inputs.ids, self.labels)
+        targets = np.append(self.decoder_inputs.ids, self.labels[self.labels != IGNORED])
         sides = (self.sources.ids, config.source_vocab_size), (targets, config.target_vocab_size)
-        if any(ids.min() < 0 or ids.max() >= size for ids, size in sides):
+        if any(ids.min(initial=0) < 0 or ids.max(initial=0) >= size for ids, size in sides):
             raise NmtkitError(
                 "The data holds a token outside its vocabulary, so its folder is damaged. "
                 "Run `nmtkit preprocess` again."

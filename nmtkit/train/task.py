@@ -2,50 +2,38 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.data.batches import Batch
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.interface import Ints, Packed
+from nmtkit.kernels.interface import Packed
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.embeddings import cells_of
+from nmtkit.models.inputs import InputFormat, ModelInput, assemble
 
 # A model is trusted with sources a little longer than all but the rarest that it has seen.
 TRUSTED_QUANTILE = 0.999
 TRUSTED_MARGIN = 1.25
 
 
-class Example(NamedTuple):
-    """A batch as the learner takes it."""
-
-    sources: Packed
-    decoder_inputs: Packed
-    labels: Ints
-
-
 @dataclass(frozen=True)
 class TrainingTask:
     data: DataFolder
     model: Checkpoint  # Without weights if it is new.
-    # How the model is asked for each corpus's language pair.
-    prompts: list[list[int]]
-    start_ids: Ints
 
-    @classmethod
-    def of(cls, data: DataFolder, model: Checkpoint) -> Self:
-        by_pair = {direction[:2]: direction for direction in model.directions}
-        directions = [by_pair[corpus.languages] for corpus in data.corpora]
-        start_ids = np.array([model.start(each) for each in directions], np.int32)
-        return cls(data, model, list(map(model.prompt, directions)), start_ids)
+    @cached_property
+    def formats(self) -> list[InputFormat]:
+        """How the model is asked for each corpus's language pair."""
+        by_pair = {direction[:2]: direction for direction in self.model.directions}
+        return [self.model.input_format(by_pair[each.languages]) for each in self.data.corpora]
 
     @property
     def max_length(self) -> int:
         """Of a stored sentence that the model can take."""
-        return MAX_POSITIONS - max(map(len, self.prompts))
+        return min(each.max_length for each in self.formats)
 
     @cached_property
     def views_in_epoch(self) -> float:
@@ -54,18 +42,14 @@ class TrainingTask:
         highest = [int(split.pictures.values.max()) for split in splits if split.pictures]
         return max(1, sum(map(len, splits)) / (max(highest) + 1)) if highest else 1
 
-    def example(self, batch: Batch) -> Example:
-        corpora = batch.corpora[batch.indices]
-        sources = Packed(*batch.source.gather(batch.indices))
-        if any(self.prompts):
-            sources = sources.after([self.prompts[corpus] for corpus in corpora])
+    def example(self, batch: Batch) -> ModelInput:
+        formats = [self.formats[corpus] for corpus in batch.corpora[batch.indices].tolist()]
+        sources, targets = (Packed(*s.gather(batch.indices)) for s in (batch.source, batch.target))
+        pictures = None
         if self.data.pictures and batch.pictures is not None:
             grids = self.data.pictures.grids(batch.pictures[batch.indices])
-            sources = sources.with_cells(cells_of(self.model.config, grids))
-        labels, label_offsets = batch.target.gather(batch.indices)
-        inputs = np.roll(labels, 1)
-        inputs[label_offsets[:-1]] = self.start_ids[corpora]
-        return Example(sources, Packed(inputs, label_offsets), labels)
+            pictures = cells_of(self.model.config, grids)
+        return assemble(formats, sources, targets, pictures)
 
     def trusting(self, sample: list[Batch]) -> Self:
         """With the longest source set that training on pairs like `sample` prepares for."""

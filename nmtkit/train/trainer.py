@@ -78,7 +78,7 @@ def _build_updater(
 ) -> Updater:
     config, recipe, folder = request.config, request.recipe, RunFolder(request.config.save_dir)
     model = folder.model(record.recent[-1]) if record.recent else initial()
-    task = TrainingTask.of(data, replace(model, weights={}))
+    task = TrainingTask(data, replace(model, weights={}))
     batches = Batches(
         data.corpora,
         config.batch_tokens(ranks.device),
@@ -141,7 +141,7 @@ def _finish(
         return
     names, scores = record.recent[-average:], ""
     model = folder.save_average(names)
-    if (validation := Validation(TrainingTask.of(data, model), ranks)).sets:
+    if (validation := Validation(TrainingTask(data, model), ranks)).sets:
         by_pair = validation.bleu(model, record.progress.validation_lines)
         scores = f" (validation BLEU {fmean(by_pair.values()):.1f})"
     notices.info(f"The average of {', '.join(names)} is {folder.path / 'average'}{scores}.")

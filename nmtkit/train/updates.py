@@ -109,7 +109,7 @@ class Updater:
                 for index, part in enumerate(batch.parts(self.parts)):
                     example = self.task.example(part)
                     loss += self.learner.accumulate(*example, seed + index, epochs)
-                    tokens += len(example.labels)
+                    tokens += example.target_tokens
                 if earlier is not None:
                     gradient += earlier
         except (MemoryError, RuntimeError) as error:

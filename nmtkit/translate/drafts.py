@@ -1,6 +1,6 @@
 """Hypotheses as text that has been checked, and in which nothing is restored yet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nmtkit.checks.checker import LOOP, NUMBERS_CHANGED, UNIT_CHANGED, Checker
@@ -21,6 +21,7 @@ class Draft(NamedTuple):
     tokens: int  # With end tokens.
     faults: tuple[str, ...] = ()
     repaired: bool = False
+    missing_numbers: Sequence[str] = ()  # As the translation would write them.
 
 
 class Drafter(NamedTuple):
@@ -58,15 +59,15 @@ class Drafter(NamedTuple):
         if not faults and text == draft.text:
             return draft
         repaired = is_wrong and not faults and not draft.faults
-        return draft._replace(text=text, faults=(*draft.faults, *faults), repaired=repaired)
-
-    def missing_numbers(self, sentence: Sentence, draft: Draft) -> list[str]:
-        """As the translation would write them."""
-        if NUMBERS_CHANGED not in draft.faults:
-            return []
-        sides = (without_stand_ins(sentence, text) for text in (sentence.text, draft.text))
-        comparison = self.checker.compare_numbers(*sides)
-        return list(map(comparison.numeral, comparison.changes.numbers)) if comparison else []
+        missing = []
+        if self.edits and NUMBERS_CHANGED in faults:
+            comparison = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
+            missing = (
+                list(map(comparison.numeral, comparison.changes.numbers)) if comparison else []
+            )
+        return Draft(
+            text, draft.log_prob, draft.tokens, (*draft.faults, *faults), repaired, missing
+        )
 
     def _text(self, sentence: Sentence, tokens: list[int], prefix: str) -> str | None:
         if self.word_writer:

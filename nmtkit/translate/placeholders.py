@@ -56,7 +56,7 @@ class Sentence(NamedTuple):
         """Equal for two sentences that have the same translation."""
         return self.original, self.text, self.stand_ins, self.marks, self.respelling, self.mnemonic
 
-    def disguise(self, text: str) -> str:
+    def masked(self, text: str) -> str:
         """Part of a translation as the model would write it, with stand-ins and no marks."""
         text = without_mnemonic(text)[0] if self.mnemonic else text
         for word in self.stand_ins:
@@ -73,13 +73,13 @@ class Masker:
         self._letter = next(filter(self._can_be_copied, ["X", "x", ""]), "X")
 
     def sentence(self, line: MarkedLine, start: int, end: int, respelling: Respelling) -> Sentence:
-        sentence = self._hide(line, (start, end), respelling, show_targets=False)
+        sentence = self._mask(line, (start, end), respelling, show_targets=False)
         if sentence.terms and all(self._can_be_copied(term.wanted) for term in sentence.terms):
-            shown = self._hide(line, (start, end), respelling, show_targets=True)
+            shown = self._mask(line, (start, end), respelling, show_targets=True)
             return sentence._replace(with_terms=shown)
         return sentence
 
-    def _hide(
+    def _mask(
         self, line: MarkedLine, bounds: Range, respelling: Respelling, show_targets: bool
     ) -> Sentence:
         (start, end), spans = bounds, line.within(*bounds)

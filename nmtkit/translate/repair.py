@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from nmtkit.checks.checker import OMISSION, UNTRANSLATED, WRONG_LANGUAGE
 from nmtkit.config.models import MAX_POSITIONS
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.interface import PairScorer
+from nmtkit.models.inputs import TokenPair
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.search.state import MAX_PHRASES
 from nmtkit.text.casing import Truecaser
@@ -39,21 +40,21 @@ _FULL_STOP = re.compile(r"\s*[.。]$")
 
 
 class Repairer:
-    """A search that is not `adjustable` has a fixed width, and takes no phrases.
+    """`scorer` is None if the model needs more than a sentence to score a translation.
 
-    `teacher` is None if the model needs more than a sentence to score a translation.
+    Unless the engine `takes_constraints`, a search has a fixed width, and no phrases.
     """
 
     def __init__(
         self,
         tokenizers: Tokenizers,
         drafter: Drafter,
-        teacher: ForcedDecoder | None,
+        scorer: PairScorer | None,
         language: str,
-        adjustable: bool,
+        takes_constraints: bool,
     ) -> None:
-        self._tokenizers, self._drafter, self._teacher = tokenizers, drafter, teacher
-        self._language, self._adjustable = language, adjustable
+        self._tokenizers, self._drafter, self._scorer = tokenizers, drafter, scorer
+        self._language, self._takes_constraints = language, takes_constraints
         self._truecaser = Truecaser(tokenizers.target)
 
     def repaired(
@@ -65,37 +66,31 @@ class Repairer:
         whole: bool,
     ) -> Searching[Draft]:
         """The draft with the fewest faults. If it must stay `whole`, it is never cut into parts."""
-        best = self._best(sentence, first, (self._severity(sentence, first), first), others)
+        best = self._best(sentence, first, first, others)
         ways: list[Way] = [self._wider, self._constrained]
         if not whole and LENGTH_LIMIT not in first.faults:  # Parts would get around the limit.
-            many_missing = len(self._drafter.missing_numbers(sentence, first)) > _FEW
-            ways.insert(0 if many_missing else 1, self._in_clauses)
+            ways.insert(0 if len(first.missing_numbers) > _FEW else 1, self._in_clauses)
             if not clause_cut(sentence.text, _SHORTEST_PART):
                 ways.append(self._in_halves)
         for way in ways if first.log_prob > -_HOPELESS * first.tokens else ():
-            if best[0]:
-                best = self._best(
-                    sentence, first, best, (yield from way(sentence, best[1], search))
-                )
-        return best[1]._replace(repaired=not best[0])
+            if best.faults:
+                best = self._best(sentence, first, best, (yield from way(sentence, best, search)))
+        return best._replace(repaired=not best.faults)
 
     def _best(
-        self, sentence: Sentence, first: Draft, best: tuple[float, Draft], others: Iterable[Draft]
-    ) -> tuple[float, Draft]:
-        """With its severity. Of two that are equally bad, the earlier."""
+        self, sentence: Sentence, first: Draft, best: Draft, others: Iterable[Draft]
+    ) -> Draft:
+        """Of two that are equally bad, the earlier."""
         for draft in others:
-            severity = self._severity(sentence, draft)
-            if severity < best[0] and self._is_convincing(sentence, first, draft):
-                best = severity, draft
-            if not best[0]:
+            if _severity(draft) < _severity(best) and self._is_convincing(sentence, first, draft):
+                best = draft
+            if not best.faults:
                 break
         return best
 
     def _is_convincing(self, sentence: Sentence, first: Draft, draft: Draft) -> bool:
         """A flagged translation is better than one that only hides its faults."""
-        before, now = (
-            len(self._drafter.missing_numbers(sentence, each)) for each in (first, draft)
-        )
+        before, now = len(first.missing_numbers), len(draft.missing_numbers)
         # Several right numbers are proof enough, and a list that repeats its words has no other.
         if now < before and len(re.findall(r"\d+", sentence.text)) - now > _FEW:
             return True
@@ -105,26 +100,22 @@ class Repairer:
     def _depends_on_source(self, sentence: Sentence, draft: Draft) -> bool:
         """A fluent invention passes most checks, but is about as likely with no source at all."""
         [ids] = self._tokenizers.target.encode([draft.text])
-        if not self._teacher or len(ids) > MAX_POSITIONS - 4:
+        if not self._scorer or len(ids) > MAX_POSITIONS - 4:
             return True
-        given, blind = self._teacher.log_probs([TokenPair(sentence.ids, ids), TokenPair([], ids)])
+        given, blind = self._scorer.log_probs([TokenPair(sentence.ids, ids), TokenPair([], ids)])
         return bool(given.mean() - blind.mean() > _LEAST_GAIN)
 
-    def _severity(self, sentence: Sentence, draft: Draft) -> float:
-        missing = len(self._drafter.missing_numbers(sentence, draft))
-        return max(missing - 1, 0) + sum(map(_weight, draft.faults))
-
     def _wider(self, sentence: Sentence, _: Draft, search: Searcher) -> Searching[Iterable[Draft]]:
-        return (yield from search(sentence, exact=True, wider=_WIDER * self._adjustable))
+        return (yield from search(sentence, exact=True, wider=_WIDER * self._takes_constraints))
 
     def _constrained(
         self, sentence: Sentence, best: Draft, search: Searcher
     ) -> Searching[Iterable[Draft]]:
         """With the missing numbers as phrases that the translation must hold."""
         target, spaced = self._tokenizers.target, not is_unspaced(self._language)
-        missing = dict.fromkeys(self._drafter.missing_numbers(sentence, best))
+        missing = dict.fromkeys(best.missing_numbers)
         phrases = [target.encode_phrase(numeral, spaced) for numeral in missing]
-        if not (self._adjustable and 0 < sum(map(len, phrases)) <= MAX_PHRASES):
+        if not (self._takes_constraints and 0 < sum(map(len, phrases)) <= MAX_PHRASES):
             return []
         if any(target.unknown_id in phrase for phrase in phrases):
             return []
@@ -182,6 +173,7 @@ class Repairer:
         return left + separator + right
 
 
-def _weight(fault: str) -> int:
+def _severity(draft: Draft) -> int:
     """A copy of the source has all its numbers and its full length, and is still the worst."""
-    return 10 if fault in (UNTRANSLATED, WRONG_LANGUAGE) else 1
+    weights = (10 if fault in (UNTRANSLATED, WRONG_LANGUAGE) else 1 for fault in draft.faults)
+    return max(len(draft.missing_numbers) - 1, 0) + sum(weights)

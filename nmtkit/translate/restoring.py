@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from nmtkit.engine.alignment import Aligner
+from nmtkit.engine.interface import Aligner
 from nmtkit.text.alphabet import without_accents
 from nmtkit.text.casing import lower, upper
 from nmtkit.text.sentences import Edit, Range
@@ -34,8 +34,8 @@ def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: st
             text = text[:start].removesuffix(" ") + text[end:]
     missing = [word for word in sentence.stand_ins if not _places(word.wanted, text)]
     if missing := missing + missing_terms(sentence, text):
-        placer = TagProjector(sentence.text, text, aligner, _present(sentence, text))
-        text = edited(text, placer.words(missing))
+        projector = TagProjector(sentence.text, text, aligner, _present(sentence, text))
+        text = edited(text, projector.words(missing))
     # Two numbers may just have been placed side by side.
     edits = [
         (*(_places(word.wanted, text) or _found(word.wanted, text))[0], word.final)
@@ -45,10 +45,10 @@ def restore(sentence: Sentence, text: str, aligner: Aligner | None, language: st
     respelling, shouted = sentence.respelling, [(0, len(text))]
     is_in_part = respelling.shouted not in ((), ((0, len(sentence.text)),))
     if sentence.marks or is_in_part:
-        placer = TagProjector(sentence.text, text, aligner, _present(sentence, text))
-        edits += placer.marks(sentence.marks)
+        projector = TagProjector(sentence.text, text, aligner, _present(sentence, text))
+        edits += projector.marks(sentence.marks)
     if is_in_part:
-        shouted = [placer.counterpart(*each) for each in respelling.shouted]
+        shouted = [projector.counterpart(*each) for each in respelling.shouted]
     letters = _with_names(list(text), free, respelling)
     for start, end in shouted if respelling.shouted else ():
         letters[start:end] = (upper(letter, language) for letter in letters[start:end])

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nmtkit.config.translation import SearchConfig
 from nmtkit.text.languages import sentence_separator
-from nmtkit.translate.segmentation import Plan
+from nmtkit.translate.segmentation import SplitText
 
 # Those of sacreBLEU's chrF.
 _ORDERS, _BETA = 6, 2
@@ -26,9 +27,7 @@ class Translation(NamedTuple):
     tokens: int = 0  # With end tokens.
     suspicions: tuple[str, ...] = ()
     links: tuple[tuple[int, int], ...] = ()  # Source and target words, from 0, if asked for.
-    repaired: int = (
-        0  # Sentences whose first translation failed a check, and whose last passes all.
-    )
+    repaired: int = 0  # Sentences that failed a check at first, and now pass all.
     passed_through: int = 0  # Sentences that were in the target language already.
 
     @property
@@ -37,7 +36,25 @@ class Translation(NamedTuple):
         return math.exp(self.log_prob / self.tokens) if self.tokens else 1.0
 
 
-def best_combinations(
+def ranked_translations(
+    split: SplitText, choices: list[list[Translation]], language: str, config: SearchConfig
+) -> list[Translation]:
+    """The `nbest` of a line, from the `choices` for each of its sentences."""
+    if config.candidates == 1:
+        return [_join(split, [own[0] for own in choices], language)]
+    if config.mbr:
+        choices = list(map(_by_agreement, choices))
+    if config.mbr or config.sampling:
+        ranks = range(config.nbest)
+        combinations = [[own[min(rank, len(own) - 1)] for own in choices] for rank in ranks]
+    else:
+        combinations = _best_combinations(choices, config.nbest)
+    translations = [_join(split, parts, language) for parts in combinations]
+    # Readers of n-best lists count on equally many entries for every line.
+    return translations + translations[-1:] * (config.nbest - len(translations))
+
+
+def _best_combinations(
     choices: Sequence[Sequence[Translation]], count: int
 ) -> list[list[Translation]]:
     """The `count` best ways to take one translation of each sentence."""
@@ -56,10 +73,10 @@ def best_combinations(
     return combinations
 
 
-def join(plan: Plan, parts: Sequence[Translation], target_language: str) -> Translation:
+def _join(split: SplitText, parts: Sequence[Translation], target_language: str) -> Translation:
     """A line's translation from one for each of its sentences."""
-    gaps = plan.gaps
-    if len(parts) == 1 and not gaps[0] and not gaps[1] and not (plan.rewrite or plan.suspicions):
+    gaps = split.gaps
+    if len(parts) == 1 and not gaps[0] and not gaps[1] and not (split.rewrite or split.suspicions):
         return parts[0]
     usual = sentence_separator(target_language)
     between = (usual if gap in ("", " ") else gap for gap in gaps[1:-1])
@@ -67,20 +84,20 @@ def join(plan: Plan, parts: Sequence[Translation], target_language: str) -> Tran
     texts = [part.text for part in parts]
     links: tuple[tuple[int, int], ...] = ()
     if any(part.links for part in parts):
-        originals = [sentence.original for sentence in plan.sentences]
+        originals = [sentence.original for sentence in split.sentences]
         offsets = zip(_first_words(gaps, originals), _first_words(target_gaps, texts), strict=True)
         shifted = zip(parts, offsets, strict=True)
         links = tuple(sorted({(i + s, j + t) for part, (s, t) in shifted for i, j in part.links}))
     text = "".join(map(str.__add__, target_gaps, [*texts, ""]))
     return Translation(
-        plan.rewrite(text) if plan.rewrite else text,
+        split.rewrite(text) if split.rewrite else text,
         sum(part.score for part in parts),
         sum(part.log_prob for part in parts),
         sum(part.tokens for part in parts),
-        tuple(dict.fromkeys(chain(plan.suspicions, *(part.suspicions for part in parts)))),
+        tuple(dict.fromkeys(chain(split.suspicions, *(part.suspicions for part in parts)))),
         links,
         sum(part.repaired for part in parts),
-        plan.passed_through,
+        split.passed_through,
     )
 
 
@@ -94,6 +111,14 @@ def _first_words(gaps: Sequence[str], texts: Sequence[str]) -> list[int]:
             in_word = not piece[-1].isspace() if piece else in_word
         firsts.append(first)
     return firsts
+
+
+def _by_agreement(translations: list[Translation]) -> list[Translation]:
+    scores = agreements([translation.text for translation in translations])
+    ranks = [
+        (bool(each.suspicions), -score) for each, score in zip(translations, scores, strict=True)
+    ]
+    return [translations[n] for n in sorted(range(len(ranks)), key=ranks.__getitem__)]
 
 
 def agreements(texts: Sequence[str]) -> list[float]:

@@ -34,6 +34,7 @@ from nmtkit.text.spans import (
 )
 from nmtkit.translate.placeholders import Masker, Sentence
 from nmtkit.translate.respelling import Respeller, Respelling
+from nmtkit.translate.segments import Segment
 
 _LETTER = re.compile(r"[^\W\d_]")
 _MOST_MARKS = 200  # In one sentence.
@@ -41,7 +42,7 @@ _MOST_MARKS = 200  # In one sentence.
 _MOSTLY_FOREIGN, _WHOLLY_FOREIGN = 0.5, 0.9
 
 
-class Plan(NamedTuple):
+class SplitText(NamedTuple):
     """A line is gaps[0], sentences[0], gaps[1], and so on to the last gap."""
 
     gaps: list[str]
@@ -51,39 +52,41 @@ class Plan(NamedTuple):
     rewrite: Callable[[str], str] | None = None  # The last step, on the whole translated line.
 
 
-class Planner:
+class SentenceSplitter:
     """With `keeps_words`, the sentences and gaps hold just the line's words, as links need."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         languages: Sequence[str],
-        glossary: Glossary | None,
+        glossary: Glossary | None = None,
         keeps_words: bool = False,
     ) -> None:
         self._tokenizer, self._languages = checkpoint.tokenizers.source, languages
         self._max_length, self._glossary = checkpoint.max_source_length, glossary
         self._alphabet, self._keeps_words = Alphabet(self._tokenizer), keeps_words
         self._respeller = Respeller(self._tokenizer, self._alphabet, languages)
-        self._hider = Masker(checkpoint.tokenizers, self._alphabet)
+        self._masker = Masker(checkpoint.tokenizers, self._alphabet)
         self._detector = cache(lambda target: TargetDetector(languages, target))
 
-    def plan_raw(self, lines: Sequence[str]) -> list[Plan]:
+    def unsplit(self, lines: Sequence[str]) -> list[SplitText]:
         return [
-            Plan(["", ""], [Sentence(line, line, ids)]) if ids else Plan([line], [])
+            SplitText(["", ""], [Sentence(line, line, ids)]) if ids else SplitText([line], [])
             for line, ids in zip(lines, self._tokenizer.encode(lines), strict=True)
         ]
 
-    def plan(self, lines: Sequence[str], targets: Sequence[str] = ()) -> list[Plan]:
+    def split(self, segments: Sequence[Segment], targets: Sequence[str] = ()) -> list[SplitText]:
         """Text that is in one of the `targets` is left as it is."""
         # Most lines are one sentence with nothing to protect, and are encoded in one call.
-        plain = [line for line in dict.fromkeys(lines) if self._is_plain(line, targets)]
-        ready = {
-            line: plan
-            for line, plan in zip(plain, self.plan_raw(plain), strict=True)
-            if all(len(sentence.ids) <= self._max_length for sentence in plan.sentences)
+        lines = [None if each.prefix or each.spans else each.text for each in segments]
+        plain = [line for line in dict.fromkeys(lines) if line and self._is_plain(line, targets)]
+        ready: dict[str | None, SplitText] = {
+            line: whole
+            for line, whole in zip(plain, self.unsplit(plain), strict=True)
+            if all(len(sentence.ids) <= self._max_length for sentence in whole.sentences)
         }
-        return [ready.get(line) or self.plan_line(line, targets) for line in lines]
+        pairs = zip(lines, segments, strict=True)
+        return [ready.get(line) or self._split(segment, targets) for line, segment in pairs]
 
     def _is_plain(self, line: str, targets: Sequence[str]) -> bool:
         return not (
@@ -99,19 +102,21 @@ class Planner:
             or self._is_in(targets, line)
         )
 
-    def plan_line(
-        self, original: str, targets: Sequence[str] = (), split_sentences: bool = True
-    ) -> Plan:
-        if not _LETTER.search(original):
-            return Plan([original], [])
-        text, mnemonic = without_mnemonic(cleaned(original, self._alphabet.entities))
-        text, spans, rewrite = self._marked_up(text)
+    def _split(self, segment: Segment, targets: Sequence[str]) -> SplitText:
+        if not _LETTER.search(original := segment.text):
+            return SplitText([original], [])
+        if segment.spans is None:
+            text, mnemonic = without_mnemonic(cleaned(original, self._alphabet.entities))
+            text, spans, rewrite = self._marked_up(text)
+        else:
+            text, mnemonic, spans, rewrite = original, None, sorted(segment.spans), None
         prose = mask(text, spans, " ")
         if self._glossary:
             barred = mask(text, spans, "\0", "\0", "\0")  # No term reaches across a span.
             spans = sorted([*spans, *self._glossary.find(barred)])
-        ranges = list(self._ranges(text, spans, split_sentences))
-        wanted = self._to_translate(prose, ranges, targets)
+        # There is no telling how many sentences a prefix covers.
+        ranges = list(self._ranges(text, spans, split_sentences=not segment.prefix))
+        wanted = ranges if segment.prefix else self._to_translate(prose, ranges, targets)
         if mnemonic and wanted:  # Its sign must go back into a translation.
             wanted = ranges
         spans = _without_terms_outside(spans, wanted) if wanted != ranges else spans
@@ -133,8 +138,8 @@ class Planner:
         unread = any(each.foreign > _MOSTLY_FOREIGN for each in respellings)
         facts = len(ranges) - len(wanted), (UNTRANSLATED,) if unread else ()
         if not sentences and not any(span.kind is Kind.TERM for span in spans):
-            return Plan([with_composed_accents(original)], [], *facts)
-        return Plan([*gaps, rest], sentences, *facts, rewrite)
+            return SplitText([with_composed_accents(original)], [], *facts)
+        return SplitText([*gaps, rest], sentences, *facts, rewrite)
 
     def _is_in(self, targets: Sequence[str], text: str) -> bool:
         return any(self._detector(target)(text) for target in targets)
@@ -185,7 +190,7 @@ class Planner:
         # No token is this long, so a longer range can be cut without encoding it first.
         if end - start <= 64 * self._max_length and _has_few_spans(line, start, end):
             bounds = line.widen(start, end)
-            sentence = self._hider.sentence(line, *bounds, respelling)
+            sentence = self._masker.sentence(line, *bounds, respelling)
             if len(sentence.ids) <= self._max_length or end - start == 1:
                 yield bounds, sentence
                 return

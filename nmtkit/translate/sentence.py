@@ -1,26 +1,28 @@
-"""One sentence's way from a search request to finished translations."""
+"""One sentence's way from its first search request to finished translations."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
+from nmtkit.checks.checker import Checker
 from nmtkit.config.models import MAX_POSITIONS
-from nmtkit.config.translation import TranslationConfig
-from nmtkit.engine.alignment import Aligner
-from nmtkit.engine.forced import encode_context
+from nmtkit.config.translation import SearchConfig, TranslationConfig
+from nmtkit.engine.interface import Engine
 from nmtkit.errors import NmtkitError, scores_not_finite
 from nmtkit.kernels.interface import Features
-from nmtkit.search.interface import Hypothesis, Request
+from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.inputs import TokenPair
+from nmtkit.search.interface import Request
 from nmtkit.text.documents import Context
-from nmtkit.text.languages import is_unspaced
-from nmtkit.text.tokenizer import Tokenizers
+from nmtkit.text.glossary import Dictionary
+from nmtkit.text.languages import Direction, is_unspaced
 from nmtkit.translate.drafts import Draft, Drafter
 from nmtkit.translate.placeholders import Sentence
-from nmtkit.translate.repair import Repairer, Searching
+from nmtkit.translate.repair import Repairer, Searcher, Searching
 from nmtkit.translate.restoring import is_plain, missing_terms, restore
 from nmtkit.translate.results import Translation
+from nmtkit.translate.unknown_words import LetterFiller, WordWriter
 
-_LONGEST = MAX_POSITIONS - 1
 # The nats that a constrained translation may lose to the free one, for each glossary term.
 _TERM_COST = 3.0
 # Sources of up to this many tokens are not pruned. Their first word is often a close call, even
@@ -28,158 +30,143 @@ _TERM_COST = 3.0
 _SHORT = 8
 
 
-class Setting(NamedTuple):
-    """What the sentences of one direction share."""
-
-    config: TranslationConfig
-    tokenizers: Tokenizers
-    prompt: list[int]
-    start_id: int
-    aligner: Aligner | None  # If the model has attention.
-    drafter: Drafter
-    repairer: Repairer | None  # If one best translation is wanted.
-    language: str  # The target.
-    context: int  # The most earlier sentences to read.
-    max_window_length: int  # Of a source with those.
-
-
-class SentenceTask:
-    """A translation that lacks a glossary term, or fails a check, gets further searches."""
+class SentenceTranslator:
+    """For one direction. `context` is the most earlier sentences that it will be given."""
 
     def __init__(
         self,
-        setting: Setting,
-        sentence: Sentence,
-        prefix_text: str,
-        seed: Sequence[int],
-        after: "SentenceTask | Context" = (),
-        picture: Features | None = None,
+        engine: Engine,
+        checkpoint: Checkpoint,
+        direction: Direction,
+        config: TranslationConfig,
+        dictionary: Dictionary | None,
+        context: int,
     ) -> None:
-        self._picture = picture
-        self._setting, self._sentence, self.after = setting, sentence, after
-        self._context: Context = ()
-        target = setting.tokenizers.target
-        self._prefix_text = prefix_text and sentence.disguise(prefix_text)
-        [prefix] = target.encode([self._prefix_text]) if prefix_text else [[]]
-        filler = setting.drafter.letter_filler
-        is_spelled = target.word_level or target.unknown_id not in prefix
-        if not is_spelled and not (filler and filler.can_fill(self._prefix_text)):
-            raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
-        self.request = self._request(sentence, prefix, seed)
-        if len(self.request.source) > MAX_POSITIONS or len(prefix) >= _LONGEST:
-            raise NmtkitError(
-                f"the line or its prefix has more than the {_LONGEST - len(setting.prompt):,} "
-                "tokens that a model takes at once. Without --raw, a long line is split."
+        self._config, self._options = config, SearchConfig(**SearchConfig.values_in(config))
+        self._format, self._context = checkpoint.input_format(direction), context
+        tokenizers, self._language = checkpoint.tokenizers, direction.target
+        self._target, self._aligner = tokenizers.target, engine.aligner(self._format)
+        self._wanted = 1 if config.sampling else config.candidates
+        scorer, repairs = engine.scorer(self._format), config.repair and not config.raw
+        filler = None if config.raw else LetterFiller(self._target, scorer, direction.target)
+        self._filler = filler if filler and filler.letters else None
+        writer = None
+        if self._target.word_level:
+            writer = WordWriter(tokenizers, self._aligner, config, dictionary)
+        checker = Checker(direction.source, direction.target, checkpoint.targets)
+        self._drafter = Drafter(self._target, checker, writer, self._filler, repairs)
+        self._repairer = None
+        if repairs and config.candidates == 1 and not config.sampling:
+            self._repairer = Repairer(
+                tokenizers,
+                self._drafter,
+                None if checkpoint.image_network else scorer,
+                direction.target,
+                engine.takes_constraints(self._options),
             )
-        self._wanted = 1 if setting.config.sampling else setting.config.candidates
-        self._searching: Searching[None] | None = None
-        self.translations: list[Translation] = []
 
-    def begin(self) -> None:
-        # Letting go of the task before keeps a long document from staying in memory.
-        self._context, self.after = context_of(self.after), ()
-        self.request = self._request(self._sentence, self.request.prefix, self.request.seed)
+    def translate(
+        self,
+        sentence: Sentence,
+        prefix: str,
+        seed: Sequence[int],
+        picture: Features | None,
+        context: Context,
+    ) -> Searching[list[Translation]]:
+        """A translation that lacks a glossary term, or fails a check, gets further searches."""
+        prefix = prefix and sentence.masked(prefix)
+        prefix_ids = self._encode_prefix(prefix)
+        self._refuse_too_long(sentence, prefix_ids)
 
-    def context_for_next(self) -> Context:
-        own = self._sentence.original, self.translations[0].text
-        return [*self._context, own][-self._setting.context :]
+        def search(sentence: Sentence, **fields: Any) -> Searching[Iterator[Draft]]:
+            request = self._request(sentence, prefix_ids, seed, picture, context)
+            return self._drafts(sentence, request._replace(**fields) if fields else request, prefix)
 
-    def finish(self, hypotheses: list[Hypothesis]) -> bool:
-        try:
-            if self._searching:
-                self.request = self._searching.send(hypotheses)
-            else:
-                self._searching = self._translate(hypotheses)
-                self.request = next(self._searching)
-        except StopIteration:
-            self._searching = None
-            return True
-        return False
-
-    def _translate(self, hypotheses: list[Hypothesis]) -> Searching[None]:
-        if not hypotheses:
+        found, repairer = (yield from search(sentence)), self._repairer
+        if not (drafts := list(islice(found, self._wanted))):
             raise scores_not_finite()
-        sentence, repairer = self._sentence, self._setting.repairer
-        found = yield from self._drafts(sentence, self.request, hypotheses)
-        drafts = list(islice(found, self._wanted))
         shown = sentence.with_terms
         if shown and any(missing_terms(sentence, each.text) for each in drafts):
-            constrained = yield from self._with_terms(shown, drafts)
+            constrained = yield from self._with_terms(shown, drafts, search)
             if constrained:
                 sentence, repairer = shown._replace(mnemonic=sentence.mnemonic), None
                 drafts = constrained
         if repairer and drafts[0].faults and sentence.ids:
-            whole = bool(self._prefix_text)
             drafts = [
-                (yield from repairer.repaired(sentence, drafts[0], found, self._search, whole))
+                (yield from repairer.repaired(sentence, drafts[0], found, search, bool(prefix)))
             ]
-        self.translations = [self._translation(sentence, draft) for draft in drafts]
+        return [self._translation(sentence, draft) for draft in drafts]
 
-    def _with_terms(self, sentence: Sentence, free: list[Draft]) -> Searching[list[Draft]]:
+    def _encode_prefix(self, prefix: str) -> list[int]:
+        [ids] = self._target.encode([prefix]) if prefix else [[]]
+        is_spelled = self._target.word_level or self._target.unknown_id not in ids
+        if not is_spelled and not (self._filler and self._filler.can_fill(prefix)):
+            raise NmtkitError("the model cannot spell the prefix. Change or empty it.")
+        return ids
+
+    def _refuse_too_long(self, sentence: Sentence, prefix: list[int]) -> None:
+        read, written = self._format.lengths(TokenPair(sentence.ids, prefix))
+        if read > MAX_POSITIONS or written >= MAX_POSITIONS:
+            raise NmtkitError(
+                f"the line or its prefix has more than the {self._format.max_length - 1:,} "
+                "tokens that a model takes at once. Without --raw, a long line is split."
+            )
+
+    def _request(
+        self,
+        sentence: Sentence,
+        prefix: Sequence[int],
+        seed: Sequence[int],
+        picture: Features | None,
+        context: Context,
+    ) -> Request:
+        config, pair = self._config, TokenPair(sentence.ids, picture=picture)
+        length = len(sentence.ids) or self._format.max_window_length  # Of the longest caption.
+        limit = max(
+            int(config.max_len_a * length) + config.max_len_b, config.min_len, len(prefix), 1
+        )
+        limit = min(limit, MAX_POSITIONS - self._format.lengths(pair)[1])
+        if context:
+            size = config.bytes_beside(sentence.original, self._context)
+            pair = self._format.with_context(pair, context, size, limit)
+        exact = 0 < len(sentence.ids) <= _SHORT and not config.raw
+        given = self._format, pair, self._options, limit, prefix, (), seed, exact
+        return Request(*given, allows_unknown=self._filler is not None)
+
+    def _drafts(
+        self, sentence: Sentence, request: Request, prefix: str
+    ) -> Searching[Iterator[Draft]]:
+        """Best first. If the best cannot be spelled, the search is made again without the gap."""
+        hypotheses = yield request
+        wanted, others = hypotheses[: self._wanted], hypotheses[self._wanted :]
+        drafts = list(self._drafter.drafts(sentence, request, wanted, prefix))
+        if len(drafts) < len(wanted):
+            return (
+                yield from self._drafts(sentence, request._replace(allows_unknown=False), prefix)
+            )
+        return chain(drafts, self._drafter.drafts(sentence, request, others, prefix))
+
+    def _with_terms(
+        self, sentence: Sentence, free: list[Draft], search: Searcher
+    ) -> Searching[list[Draft]]:
         """Drafts that are constrained to hold the glossary's terms, if they are good enough."""
-        target, spaced = self._setting.tokenizers.target, not is_unspaced(self._setting.language)
-        phrases = [target.encode_phrase(term.wanted, spaced) for term in sentence.terms]
+        spaced = not is_unspaced(self._language)
+        phrases = [self._target.encode_phrase(term.wanted, spaced) for term in sentence.terms]
         if (
-            max(len(self._setting.prompt) + len(sentence.ids), sum(map(len, phrases)))
-            >= _LONGEST - 1
+            max(self._format.lengths(TokenPair(sentence.ids, [*chain(*phrases)])))
+            >= MAX_POSITIONS - 1
         ):
             return []
-        drafts = list(islice((yield from self._search(sentence, phrases=phrases)), self._wanted))
+        drafts = list(islice((yield from search(sentence, phrases=phrases)), self._wanted))
         # A model that cannot copy pays dearly for a forced term, and writes junk around it.
         least = free[0].log_prob - _TERM_COST * len(sentence.terms)
         return drafts if len(drafts) >= len(free) and drafts[0].log_prob >= least else []
 
-    def _search(self, sentence: Sentence, **fields: Any) -> Searching[Iterator[Draft]]:
-        request = self._request(sentence, self.request.prefix, self.request.seed)._replace(**fields)
-        return (yield from self._drafts(sentence, request, (yield request)))
-
-    def _drafts(
-        self, sentence: Sentence, request: Request, hypotheses: list[Hypothesis]
-    ) -> Searching[Iterator[Draft]]:
-        """Best first. If the best cannot be spelled, the search is made again without the gap."""
-        drafter, wanted = self._setting.drafter, self._wanted
-        drafts = list(drafter.drafts(sentence, request, hypotheses[:wanted], self._prefix_text))
-        if len(drafts) < len(hypotheses[:wanted]):
-            request = request._replace(allows_unknown=False)
-            return (yield from self._drafts(sentence, request, (yield request)))
-        return chain(
-            drafts, drafter.drafts(sentence, request, hypotheses[wanted:], self._prefix_text)
-        )
-
-    def _request(self, sentence: Sentence, prefix: Sequence[int], seed: Sequence[int]) -> Request:
-        config, tokenizers, prompt, start_id, *_ = self._setting
-        length = len(sentence.ids) or self._setting.max_window_length  # Of the longest caption.
-        limit = int(config.max_len_a * length) + config.max_len_b
-        limit = min(max(limit, config.min_len, len(prefix), 1), _LONGEST)
-        source, opening = [*sentence.ids, tokenizers.source.end_id], [start_id]
-        if self._context:
-            room = self._setting.max_window_length - len(source), _LONGEST - limit
-            size = config.bytes_beside(sentence.original, self._setting.context)
-            source[:0], opening[1:] = encode_context(tokenizers, self._context, *room, size)
-        exact = 0 < len(sentence.ids) <= _SHORT and not config.raw
-        unknown = self._setting.drafter.letter_filler is not None
-        given = [*prompt, *source], opening, limit, prefix, (), seed, self._picture
-        return Request(*given, exact, allows_unknown=unknown)
-
     def _translation(self, sentence: Sentence, draft: Draft) -> Translation:
-        config, aligner, text = self._setting.config, self._setting.aligner, draft.text
+        text, links = draft.text, []
         if not is_plain(sentence):
-            text = restore(sentence, text, aligner, self._setting.language)
-        links = []
-        if config.print_alignment and aligner:
-            [links] = aligner.word_links([(sentence.original, text)])
-        score = draft.log_prob / draft.tokens**config.lenpen
-        return Translation(
-            text,
-            score,
-            draft.log_prob,
-            draft.tokens,
-            draft.faults,
-            tuple(links),
-            int(draft.repaired),
-        )
-
-
-def context_of(last: SentenceTask | Context) -> Context:
-    """What follows from a finished task."""
-    return last.context_for_next() if isinstance(last, SentenceTask) else last
+            text = restore(sentence, text, self._aligner, self._language)
+        if self._config.print_alignment and self._aligner:
+            [links] = self._aligner.word_links([(sentence.original, text)])
+        scores = draft.log_prob / draft.tokens**self._config.lenpen, draft.log_prob, draft.tokens
+        return Translation(text, *scores, draft.faults, tuple(links), int(draft.repaired))

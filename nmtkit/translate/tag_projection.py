@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nmtkit.engine.alignment import Aligner
+from nmtkit.engine.interface import Aligner
 from nmtkit.kernels.interface import Floats
 from nmtkit.text.glossary import ATOM
 from nmtkit.text.sentences import Edit, Range

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from nmtkit.config.translation import TranslationConfig
-from nmtkit.engine.alignment import Aligner
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.interface import Aligner, PairScorer
 from nmtkit.kernels.interface import Floats
+from nmtkit.models.inputs import TokenPair
 from nmtkit.text.alphabet import without_accents
 from nmtkit.text.glossary import Dictionary
 from nmtkit.text.language_id import typicality
@@ -29,14 +29,6 @@ _SHORTEST_COPIED = 4
 # Nats for each letter that a piece of the vocabulary bears out, as "ärztliche" does of "Ärzte".
 _PIECE_WEIGHT = 2.5
 _CLOSE = 8.0
-
-
-def spellings(target: Tokenizer, config: TranslationConfig) -> list[bytes | None]:
-    """What the search may write with each token."""
-    spelled = list(target.spellings())
-    if target.word_level and config.unk != "avoid":
-        spelled[target.unknown_id] = f" {UNKNOWN}".encode()
-    return spelled
 
 
 class WordWriter:
@@ -96,9 +88,8 @@ class LetterFiller:
     That is a weak guide, so the vocabulary's pieces and the language's n-grams have a say too.
     """
 
-    def __init__(self, teacher: ForcedDecoder, language: str) -> None:
-        self._teacher, self._target = teacher, teacher.tokenizers.target
-        self._language = language
+    def __init__(self, target: Tokenizer, scorer: PairScorer, language: str) -> None:
+        self._target, self._scorer, self._language = target, scorer, language
         self.letters: dict[str, str] = {}  # Each with its spelling.
         for small in sorted(letters_of(language)) if may_lack_letters(self._target) else ():
             spelling = next(filter(self._can_write, [small, without_accents(small)]), None)
@@ -146,7 +137,7 @@ class LetterFiller:
         if len(close) > 1:
             texts = [before + head[:1] + (head[1:] + self.letters[c] + tail).lower() for c in close]
             pairs = [TokenPair(sentence.ids, ids) for ids in self._target.encode(texts)]
-            for each, log_probs in zip(close, self._teacher.log_probs(pairs), strict=True):
+            for each, log_probs in zip(close, self._scorer.log_probs(pairs), strict=True):
                 scores[each] += log_probs[:-1].sum()
         return max(close, key=scores.__getitem__, default=None)
 

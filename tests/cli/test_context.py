@@ -13,7 +13,7 @@ from nmtkit.data.batches import Batches, Position
 from nmtkit.data.manifest import DataFolder
 from nmtkit.errors import NmtkitError
 from nmtkit.jobs import formats
-from nmtkit.translate import blocks
+from nmtkit.translate import segments
 
 NOUNS = {"dog": "der Hund", "cat": "die Katze", "horse": "das Pferd", "bird": "der Vogel"}
 PRONOUNS = {"der": "er", "die": "sie", "das": "es"}
@@ -86,7 +86,7 @@ def test_a_document_ends_at_a_blank_line_or_a_new_name(translate):
 
 @pytest.mark.parametrize("options", [{}, {"nbest": 2}, {"batch_size": 2, "threads": 3}])
 def test_a_line_depends_on_its_own_document_alone(any_checkpoint, options, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_LINES", 5)
+    monkeypatch.setattr(segments, "BLOCK_LINES", 5)
     translator = Translator(replace(any_checkpoint, context=2), max_len_a=0, max_len_b=4, **options)
     lines, _, names = zip(*documents(4, longest=8), strict=True)
     apart = [
@@ -100,7 +100,7 @@ def test_a_line_depends_on_its_own_document_alone(any_checkpoint, options, monke
 
 
 def test_floating_point_carries_context_across_blocks(folder, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_LINES", 3)
+    monkeypatch.setattr(segments, "BLOCK_LINES", 3)
     lines, expected, names = zip(*documents(8, longest=12), strict=True)
     translator = Translator(folder / "run", precision="fp32", threads=2)
     assert translator.translate(lines, names) == list(expected)
@@ -139,7 +139,7 @@ def test_context_is_left_out_of_a_long_window(nmtkit, translate, folder, spare, 
 
 
 def test_shards_and_a_resumed_job_give_the_same_bytes(translate, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_LINES", 4)
+    monkeypatch.setattr(segments, "BLOCK_LINES", 4)
     rows = [("the cat eats", "", "long"), *[("it sings", "", "long")] * 20, *documents(9)]
     write("test", rows)
     job = "-i", "test.en", "--docs=test.docs", "--format=jsonl"
@@ -175,7 +175,7 @@ def test_mistakes_about_context_are_explained(nmtkit, translate, folder):
     assert "Cannot find test.docs" in said
     assert "to read 1 earlier sentence" in translate("--context=2", fails=True).stderr
     for names in ["a"], ["a"] * 3:
-        with pytest.raises(NmtkitError, match="Give one for each"):
+        with pytest.raises(NmtkitError, match="Give each line's document"):
             Translator(folder / "run").translate(["it eats"] * 2, names)
 
 

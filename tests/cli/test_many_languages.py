@@ -176,7 +176,7 @@ def test_fine_tuning_asks_for_each_target_by_its_own_tag(nmtkit, folder, pairs, 
     nmtkit("train", "--finetune-from-model", folder / "run", "--max-update=1", "--threads=1")
     model = Checkpoint.load(Path("checkpoints/last"))
     assert [each.start for each in model.directions] == starts
-    assert len(set(map(model.start, model.directions))) == len(starts)
+    assert len({model.input_format(each).start_id for each in model.directions}) == len(starts)
 
 
 def test_without_a_source_no_languages_abbreviation_ends_a_sentence():

@@ -136,7 +136,7 @@ def test_prefixes(translate, text, expected, tmp_path):
     first, *rest = translate("--prefix-file", path, stdin=text).lines
     assert first.startswith("Heute nicht")
     assert rest == expected[1:]
-    assert "has 80 lines" in translate("--prefix-file", path, stdin=text * 2, fails=True).stderr
+    assert "has 80," in translate("--prefix-file", path, stdin=text * 2, fails=True).stderr
 
 
 def test_the_report_lists_suspect_lines_as_text(translate, text, tmp_path):

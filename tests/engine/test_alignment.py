@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nmtkit.engine.alignment import MAX_TOKENS, Aligner
+from nmtkit.engine.alignment import MAX_TOKENS, AttentionAligner
 from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.engine.link_scores import blend_heads
 from nmtkit.kernels.cpu.layers import Int8Kernels
@@ -19,7 +19,7 @@ def test_a_head_is_read_at_the_step_where_it_aligns(lower):
     attention = np.array(
         [[looking_at(lower, 0.9), staring], [looking_at([2, 0, 3, 1, 4], 0.3)] * 2]
     )
-    weights = blend_heads(attention, votes=looking_at([2, 0, 3, 1], 1)[:, :4])
+    weights = blend_heads(attention, lexical=looking_at([2, 0, 3, 1], 1)[:, :4])
     assert weights.argmax(axis=1).tolist() == [2, 0, 3, 1]
     assert weights.max(axis=1).min() > 0.85
 
@@ -34,7 +34,9 @@ def test_links_keep_their_pair_and_stay_within_its_words(any_checkpoint):
         ("the " * (MAX_TOKENS + 1), "der"),
     ]
     model = any_checkpoint.model(Int8Kernels())
-    aligner = Aligner(ForcedDecoder(any_checkpoint, any_checkpoint.direction(), model))
+    aligner = AttentionAligner(
+        ForcedDecoder(model, any_checkpoint.input_format(any_checkpoint.direction()))
+    )
     links = list(aligner.word_links(pairs))
     assert list(map(pharaoh, links[1:])) == ["", "0-0", ""]
     assert links[0]

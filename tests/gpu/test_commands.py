@@ -144,7 +144,7 @@ def test_each_architecture_scores_as_on_the_cpu(card, any_checkpoint, lines, mon
     assert alike >= 0.9 * len(lines)  # Rounding may settle a near tie.
 
 
-def test_a_gpu_that_is_short_of_memory_still_translates(card, make_checkpoint, lines):
+def test_a_gpu_that_is_short_of_memory_still_translates(card, make_checkpoint, lines, caplog):
     translator = Translator(make_checkpoint(), device=card, max_len_a=0)
     device = translator.engine.models[0].kernels.device
     torch.cuda.empty_cache()
@@ -152,7 +152,7 @@ def test_a_gpu_that_is_short_of_memory_still_translates(card, make_checkpoint, l
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info(device)[1], device)
     try:
         assert all(translator.translate(lines))
-        assert translator.engine._idle[0].free_slots < translator.engine._slots
+        assert "Out of memory: from now on" in caplog.text
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, device)
 

@@ -1,5 +1,7 @@
 """The search on the device against the one on the host."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from nmtkit.config.translation import SearchConfig
 from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.interface import Lookup
 from nmtkit.kernels.reference import TorchHead, TorchKernels
+from nmtkit.models.inputs import InputFormat, TokenPair
 from nmtkit.models.stepping import stepping
 from nmtkit.search import device as device_slots
 from nmtkit.search.host import HostSlots
@@ -17,6 +20,7 @@ from nmtkit.search.state import Capacity
 from nmtkit.search.token_filter import TokenFilter
 
 END, SIZE = 1, 12
+FORMAT = InputFormat(None, [SimpleNamespace(end_id=END)] * 2, [], 3, True, 16)
 # Words, a suffix, a blank, and the bytes of characters of two and three.
 SPELLINGS = [None, None, b" a", b" b", b" c", b" d", b"ee", b" ", b"\xc3", b"\xe4", b"\xb8", b"f"]
 
@@ -46,7 +50,7 @@ class Scripted(TorchHead):
             digests += read @ (1 + places**2)
         return self.kernels.tensor(self.logits[digests % len(self.logits)])
 
-    recall = step
+    prefill = step
 
     def __call__(self, states):
         return states
@@ -76,7 +80,7 @@ def test_the_smallest_cache_holds_the_longest_request_and_little_more(device, mo
         return Scripted(device, entries, 0)
 
     monkeypatch.setattr(Graphs, "run", lambda _, key, work: work())
-    asked = [Request([2] * 16, [3], 80)] * 2
+    asked = [Request(FORMAT, TokenPair([2] * 15), None, 80)] * 2
     for [best] in search(kind, build, SPELLINGS, asked, 2, budget=1, beam=4, min_len=80, prune=0):
         assert len(best.tokens) == 80
 
@@ -91,7 +95,14 @@ def requests(count, longest):
     prefixes[4::9] = [[*[2] * 11, 3]] * len(prefixes[4::9])  # A loop that is asked for is none.
     limits = [max(int(random.integers(1, longest + 1)), len(prefix)) for prefix in prefixes]
     return [
-        Request(words(1, 9), words(1, 4), *rest, exact=n % 5 == 2, allows_unknown=n % 2 == 0)
+        Request(
+            FORMAT,
+            TokenPair(words(0, 8), earlier_target=words(0, 3)),
+            None,
+            *rest,
+            exact=n % 5 == 2,
+            allows_unknown=n % 2 == 0,
+        )
         for n, rest in enumerate(zip(limits, prefixes, strict=True))
     ]
 

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from nmtkit.engine.workers import Workers
 from nmtkit.files import locked
 from nmtkit.jobs import formats
 from nmtkit.jobs.source import Source
-from nmtkit.translate.blocks import in_blocks
+from nmtkit.translate.pipeline import _Input
+from nmtkit.translate.segments import in_blocks
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 
@@ -159,13 +159,13 @@ def test_long_lines_make_short_blocks():
 
 
 def test_a_second_sigterm_does_not_cut_the_ending_short(nmtkit, untrained_model, monkeypatch):
-    close, closed = Workers.close, []
+    close, closed = _Input.close, []
 
-    def terminated_again(workers):
+    def terminated_again(current):
         signal.raise_signal(signal.SIGTERM)
-        closed.append(close(workers))
+        closed.append(close(current))
 
     monkeypatch.setattr(formats.Formatter, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
-    monkeypatch.setattr(Workers, "close", terminated_again)
+    monkeypatch.setattr(_Input, "close", terminated_again)
     outcome = nmtkit("translate", "-m", untrained_model, "--raw", stdin="Hello\n", fails=True)
     assert (outcome.status, len(closed)) == (128 + signal.SIGTERM, 1)

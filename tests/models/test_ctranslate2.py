@@ -1,8 +1,9 @@
 import ctranslate2
 import numpy as np
 
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.kernels.reference import TorchKernels
+from nmtkit.models.inputs import TokenPair
 
 
 def test_ctranslate2_gives_our_scores(any_checkpoint, nmtkit, tmp_path):
@@ -14,9 +15,8 @@ def test_ctranslate2_gives_our_scores(any_checkpoint, nmtkit, tmp_path):
         return
     nmtkit(*export, "--quantization=float32")
     pair = TokenPair(range(270, 300), range(290, 262, -1))
-    [ours] = ForcedDecoder(model, model.direction(), model.model(TorchKernels())).force(
-        [pair], scores=True
-    )
+    decoder = ForcedDecoder(model.model(TorchKernels()), model.input_format(model.direction()))
+    [ours] = decoder.force([pair], scores=True)
     pieces = model.tokenizers.source.pieces()
     source, target = ([pieces[token] for token in side] for side in pair[:2])
     start = [] if model.config.lead_in_id is None else [pieces[model.start_id]]

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from nmtkit.config.translation import SearchConfig
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.kernels.cpu.layers import Int8Kernels
-from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
+from nmtkit.models.inputs import InputFormat, TokenPair, pack
 from nmtkit.models.stepping import stepping
 from nmtkit.search.distributions import Ensemble
 from nmtkit.search.interface import Request
@@ -20,11 +21,12 @@ from nmtkit.search.token_filter import TokenFilter
 
 END = 1
 WORDS = range(20, 28)  # With so few words allowed, the end token often makes the beam.
+FORMAT = InputFormat(None, [SimpleNamespace(end_id=END)] * 2, [], END, True, 64)
 
 
 def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, **options):
     config = SearchConfig(**{"raw": True} | options)
-    capacity = Capacity.of(slots, budget, 64, 40, config)
+    capacity = Capacity.of(slots, budget, 64, 80, config)
     steps = [stepping(each.model(kernels()), capacity.entries) for each in checkpoints]
     size = checkpoints[0].config.target_vocab_size
     spellings = [b" word" if token in WORDS else None for token in range(size)]
@@ -40,14 +42,19 @@ def search(checkpoints, requests, kernels=TorchKernels, slots=3, budget=10_000, 
     return [results[number] for number in range(len(requests))]
 
 
+def request_for(source, limit, **fields):
+    """Only an engine reads a request's options."""
+    return Request(FORMAT, TokenPair(source), None, limit, **fields)
+
+
 def requests(count, limit=7, **fields):
     random = np.random.default_rng(count)
     sources = [random.integers(3, 200, random.integers(1, 30)).tolist() for _ in range(count)]
-    return [Request([*source, END], [END], limit, **fields) for source in sources]
+    return [request_for(source, limit, **fields) for source in sources]
 
 
 def next_log_probs(models, source, tokens):
-    sides = Packed.of([source]), Packed.of([[END, *tokens]])
+    *sides, _ = pack([FORMAT], [TokenPair(source, tokens)])
     each = [model.head.log_probs(model.teacher_force(*sides))[-1] for model in models]
     return np.log(np.exp(each).mean(axis=0))
 
@@ -57,7 +64,7 @@ def naive_beam_search(models, request, beam, lenpen):
     while live and len(finished) < beam:
         candidates = []
         for total, tokens in live:
-            log_probs = next_log_probs(models, request.source, tokens)
+            log_probs = next_log_probs(models, request.pair.source, tokens)
             allowed = [*(WORDS if len(tokens) < request.limit else []), *([END] if tokens else [])]
             candidates += [(total + log_probs[token], [*tokens, token]) for token in allowed]
         candidates.sort(reverse=True)
@@ -92,7 +99,7 @@ def naive_pruned_search(model, request, beam, prune):
         margin = prune * (0.5 + (1 - live[0][0]) / (length + 1))
         candidates = []
         for total, tokens in live:
-            log_probs = next_log_probs([model], request.source, tokens)
+            log_probs = next_log_probs([model], request.pair.source, tokens)
             allowed = [*(WORDS if len(tokens) < request.limit else []), *([END] if tokens else [])]
             candidates += [(total + log_probs[token], [*tokens, token]) for token in allowed]
         best = max([max(candidates)[0], *(score(each) * length for each in finished)])
@@ -132,33 +139,20 @@ def test_an_ensemble_searches_the_mean_of_its_members(make_checkpoint):
 
 
 @pytest.mark.parametrize("kernels", [TorchKernels, Int8Kernels])
-def test_stepping_equals_teacher_forcing(any_checkpoint, kernels):
-    asked = requests(6, limit=35)
-    found = search([any_checkpoint], asked, kernels, min_len=25)
-    teacher = ForcedDecoder(
-        any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels())
-    )
+@pytest.mark.parametrize("context", [False, True])
+def test_stepping_equals_teacher_forcing(any_model_checkpoint, kernels, context):
+    checkpoint = any_model_checkpoint
+    own = checkpoint.input_format(checkpoint.direction())
+    asked = [request._replace(format=own) for request in requests(7, limit=35)]
+    for length, (_, (source, *_), *_) in enumerate(asked if context else ()):
+        pair = TokenPair(source[3:], (), source[:3], range(30, 30 + length))
+        asked[length] = asked[length]._replace(pair=pair)
+    found = search([checkpoint], asked, kernels, min_len=25)
+    decoder = ForcedDecoder(checkpoint.model(kernels()), own)
     for request, [best] in zip(asked, found, strict=True):
-        [forced] = teacher.force([TokenPair(request.source[:-1], best.tokens)], scores=True)
+        [log_probs] = decoder.log_probs([request.pair._replace(target=best.tokens)])
         assert len(best.tokens) >= 25
-        assert best.log_prob == pytest.approx(forced.log_probs.sum(), abs=2e-3)
-
-
-@pytest.mark.parametrize("kernels", [TorchKernels, Int8Kernels])
-def test_stepping_after_context_equals_teacher_forcing(any_checkpoint, kernels):
-    asked = [
-        request._replace(opening=[END, *range(30, 30 + length)])
-        for length, request in enumerate(requests(7, limit=12))
-    ]
-    found = search([any_checkpoint], asked, kernels, min_len=5)
-    teacher = ForcedDecoder(
-        any_checkpoint, any_checkpoint.direction(), any_checkpoint.model(kernels())
-    )
-    for request, [best] in zip(asked, found, strict=True):
-        source = request.source[:-1]
-        pair = TokenPair(source[3:], best.tokens, source[:3], request.opening[1:])
-        [forced] = teacher.force([pair], scores=True)
-        assert best.log_prob == pytest.approx(forced.log_probs.sum(), abs=2e-3)
+        assert best.log_prob == pytest.approx(log_probs.sum(), abs=2e-3)
 
 
 def test_in_int8_a_request_is_untouched_by_its_neighbours(any_checkpoint):
@@ -187,10 +181,12 @@ def test_no_ngram_repeats(make_checkpoint):
         assert len(set(zip(best.tokens, best.tokens[1:], strict=False))) == 29
 
 
-def test_a_loop_is_stopped_unless_the_source_has_one(make_checkpoint):
-    stuck = make_checkpoint(output_bias=True)
+@pytest.mark.parametrize("encoder_layers", [2, 0])
+def test_a_loop_is_stopped_unless_the_source_has_one(make_checkpoint, encoder_layers):
+    stuck = make_checkpoint(output_bias=True, encoder_layers=encoder_layers)
     stuck.weights["output.bias"][[20, END]] = 30, 15
-    asked = [Request([5, 6, 7, END], [END], 40), Request([5] * 20 + [END], [END], 25)]
+    asked = [request_for([5, 6, 7], 40), request_for([5] * 20, 25)]
+    asked = [each._replace(format=stuck.input_format(stuck.direction())) for each in asked]
     [plain], [repetitive] = search([stuck], asked, raw=False, beam=1)
     assert (plain.tokens, plain.looped) == ([20] * 9, True)
     assert (repetitive.tokens, repetitive.looped) == ([20] * 25, False)
@@ -201,13 +197,13 @@ def test_a_loop_is_stopped_unless_the_source_has_one(make_checkpoint):
 )
 def test_samples_follow_the_distribution(make_checkpoint, options):
     checkpoint, draws = make_checkpoint(), 1500
-    log_probs = next_log_probs([checkpoint.model(TorchKernels())], [5, END], [])[WORDS]
+    log_probs = next_log_probs([checkpoint.model(TorchKernels())], [5], [])[WORDS]
     expected = np.exp(log_probs / options.get("temperature", 1))
     order = np.argsort(-expected)
     before = (expected[order].cumsum() - expected[order]) / expected.sum()
     expected[order[options.get("sampling_topk", len(order)) :]] = 0
     expected[order[before >= options.get("sampling_topp", 1)]] = 0
-    asked = [Request([5, END], [END], 1, seed=[number]) for number in range(draws)]
+    asked = [request_for([5], 1, seed=[number]) for number in range(draws)]
     found = search([checkpoint], asked, slots=500, sampling=True, **options)
     counts = Counter(best.tokens[0] for [best] in found)
     for token, share in zip(WORDS, expected / expected.sum(), strict=True):

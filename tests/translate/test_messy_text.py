@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from nmtkit import Translator
 from nmtkit.checks.checker import Checker
+from nmtkit.translate.segments import Segment
 
 
 @pytest.fixture(scope="module")
@@ -197,6 +198,6 @@ def test_no_pattern_is_quadratic(trained, fragments, length):
     unit = "".join(fragments)
     line = "<b>ł " + unit * (length // len(unit)) + " end"
     with guard_against_hanging():
-        [plan] = trained._planner.plan([line], ["de"])
+        [split] = trained.pipeline.splitter.split([Segment(line, None)], ["de"])
         assert "likely omission" in Checker("en", "de").faults(line, line[: length // 4])
-    assert len(plan.gaps) == len(plan.sentences) + 1
+    assert len(split.gaps) == len(split.sentences) + 1

@@ -1,12 +1,13 @@
 import pytest
 
 from nmtkit import Translator
+from nmtkit.translate.segments import Segment
 
 
 @pytest.fixture(scope="module")
-def planner(t5_small):
+def splitter(t5_small):
     glossary = {"Twitter": "X", "ice cream": "Eis"}
-    return Translator(t5_small, target_lang="de", glossary=glossary)._planner
+    return Translator(t5_small, target_lang="de", glossary=glossary).pipeline.splitter
 
 
 @pytest.mark.parametrize(
@@ -29,9 +30,9 @@ def planner(t5_small):
         ("Mr Muñoz has 5m² and %d cats", ["Mr Munoz has X11 and 23 cats"]),
     ],
 )
-def test_what_the_model_reads(planner, line, read):
-    [plan] = planner.plan([line])
-    assert [sentence.text for sentence in plan.sentences] == read
+def test_what_the_model_reads(splitter, line, read):
+    [split] = splitter.split([Segment(line, None)])
+    assert [sentence.text for sentence in split.sentences] == read
 
 
 def test_escaped_text_is_translated_like_plain_text(nmtkit, t5_small):
@@ -50,14 +51,14 @@ def test_a_model_of_moses_escaped_text_reads_its_entities(nmtkit, train_small, t
     prefixes = "--trainpref", tmp_path / "text", "--validpref", tmp_path / "text"
     nmtkit("preprocess", "-s", "en", "-t", "de", *prefixes, "--destdir", tmp_path / "data")
     train_small(tmp_path / "data", tmp_path / "run", updates=1)
-    [plan] = Translator(tmp_path / "run")._planner.plan([line])
-    assert [sentence.text for sentence in plan.sentences] == [line]
+    [split] = Translator(tmp_path / "run").pipeline.splitter.split([Segment(line, None)])
+    assert [sentence.text for sentence in split.sentences] == [line]
 
 
-def test_a_long_quotation_is_split_into_its_sentences(planner):
+def test_a_long_quotation_is_split_into_its_sentences(splitter):
     sentences = ['"We waited.', *["Nobody came to see us on that day."] * 9, '(So we left.)"']
-    [plan] = planner.plan([" ".join(sentences)])
-    assert [sentence.text for sentence in plan.sentences] == sentences
+    [split] = splitter.split([Segment(" ".join(sentences), None)])
+    assert [sentence.text for sentence in split.sentences] == sentences
 
 
 def test_a_prefix_may_hold_what_is_protected(nmtkit, t5_small, tmp_path):

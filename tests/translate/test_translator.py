@@ -19,6 +19,7 @@ from nmtkit import NmtkitError, Translator
 from nmtkit.evaluate.metrics import corpus_bleu
 from nmtkit.models.loading import load_model
 from nmtkit.text.languages import Direction
+from nmtkit.translate.segments import Segment
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 PROTECTED = [
@@ -91,7 +92,9 @@ def test_calls_from_several_threads_do_not_mix_and_leave_no_thread(trained, sour
     with ThreadPoolExecutor(4) as pool:
         parts = pool.map(trained.translate, [sources[start::4] for start in range(4)])
     assert list(parts) == [trained.translate(sources)[start::4] for start in range(4)]
-    assert threading.active_count() <= before + 1  # The last reader may still be on its way out.
+    for worker in list(trained.engine._workers._threads):
+        worker.join(10)
+    assert threading.active_count() <= before + 1  # The last one may still be on its way out.
 
 
 def test_many_callers_share_a_few_searches(trained_model, sources):
@@ -101,7 +104,7 @@ def test_many_callers_share_a_few_searches(trained_model, sources):
             list(pool.map(translator.translate, [sources] * 32))
             == [translator.translate(sources)] * 32
         )
-    assert len(translator.engine._idle) <= 3
+    assert len(translator.engine._workers._idle) <= 3
 
 
 def test_a_pool_of_processes_gets_names_and_no_weights(trained, sources):
@@ -167,11 +170,11 @@ def test_a_paragraph_is_its_sentences(trained_model, sources):
 
 @pytest.mark.parametrize("glue", [" ", ", ", ""])
 def test_a_sentence_over_the_limit_is_split_and_nothing_is_dropped(make_checkpoint, glue):
-    planner = Translator(replace(make_checkpoint(), max_source_length=12))._planner
+    splitter = Translator(replace(make_checkpoint(), max_source_length=12)).pipeline.splitter
     line = glue.join(["kind"] * (200 if glue else 19))
-    [plan] = planner.plan([line])
-    assert max(len(sentence.ids) for sentence in plan.sentences) <= 12
-    assert "".join(map(str.__add__, plan.gaps, [*(s.text for s in plan.sentences), ""])) == line
+    [split] = splitter.split([Segment(line, None)])
+    assert max(len(sentence.ids) for sentence in split.sentences) <= 12
+    assert "".join(map(str.__add__, split.gaps, [*(s.text for s in split.sentences), ""])) == line
 
 
 @seeded

@@ -26,8 +26,7 @@ from nmtkit.kernels.cpu.simd import (
     sum_lanes,
 )
 from nmtkit.kernels.fused.matrices import Matrix, read, write
-from nmtkit.kernels.interface import Floats, Ints
-from nmtkit.kernels.trainable import IGNORED
+from nmtkit.kernels.interface import IGNORED, Floats, Ints
 
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 

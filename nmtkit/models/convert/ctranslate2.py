@@ -82,8 +82,8 @@ def _prefixes(checkpoint: Checkpoint, target_pieces: list[str]) -> dict[str, Any
         "source_suffix": [pieces[source.end_id]],
         "directions": {
             f"{each.source}-{each.target}": {
-                "source_prefix": [pieces[token] for token in checkpoint.prompt(each)],
-                "target_prefix": [target_pieces[checkpoint.start(each)]]
+                "source_prefix": [pieces[token] for token in checkpoint.input_format(each).prompt],
+                "target_prefix": [target_pieces[checkpoint.input_format(each).start_id]]
                 if each.start or checkpoint.tags
                 else [],
             }

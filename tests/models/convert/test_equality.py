@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from nmtkit.engine.forced import ForcedDecoder, TokenPair
+from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.errors import DownloadError
 from nmtkit.kernels.cpu.layers import Int8Kernels
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.reference import TorchKernels
 from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.inputs import TokenPair
 from nmtkit.models.loading import load_model
 
 ODD_LINES = ["The ﬁrst  dog, 猫猫 and Zoë.", "grö ßer"]
@@ -40,11 +41,11 @@ def their_log_probs(published, source, target, banned=()):
 
 
 def our_log_probs(model, kernels, pairs):
-    teacher = ForcedDecoder(model, model.direction("en", "de"), model.model(kernels))
+    decoder = ForcedDecoder(model.model(kernels), model.input_format(model.direction("en", "de")))
     sides = [
         t.encode(lines) for t, lines in zip(model.tokenizers, zip(*pairs, strict=True), strict=True)
     ]
-    forced = teacher.force(list(map(TokenPair, *sides)), scores=True)
+    forced = decoder.force(list(map(TokenPair, *sides)), scores=True)
     return np.concatenate([each.log_probs for each in sorted(forced, key=lambda f: f.number)])
 
 
@@ -52,8 +53,12 @@ def assert_same_ids(published, model, pairs):
     direction, (source, target) = model.direction("en", "de"), model.tokenizers
     for pair in [*pairs, *zip(ODD_LINES, ODD_LINES, strict=True)]:
         ids, labels = their_ids(published, *pair)
-        assert [*model.prompt(direction), *source.encode(pair[:1])[0], source.end_id] == ids
-        tag = [model.start(direction)] if published.tag else []
+        assert [
+            *model.input_format(direction).prompt,
+            *source.encode(pair[:1])[0],
+            source.end_id,
+        ] == ids
+        tag = [model.input_format(direction).start_id] if published.tag else []
         assert [*tag, *target.encode(pair[1:])[0], target.end_id] == labels
 
 
@@ -64,7 +69,7 @@ def assert_same_logits(theirs, model):
     given = torch.tensor([source]), torch.tensor([lead_in + inputs])
     logits = theirs(given[0], decoder_input_ids=given[1]).logits[0, len(lead_in) :]
     ours = model.model(TorchKernels())
-    found = ours.head(ours.teacher_force(Packed.of([source]), Packed.of([inputs])))
+    found = ours.head(ours.decoder_force(Packed.of([source]), Packed.of([inputs])))
     torch.testing.assert_close(found, logits.detach(), atol=1e-3, rtol=1e-4)
 
 

@@ -13,7 +13,8 @@ from nmtkit.models.loading import load_model
 from nmtkit.text.alphabet import Alphabet
 from nmtkit.text.languages import is_unspaced
 from nmtkit.text.tokenizer import IdMap, MappedTokenizer, Tokenizers
-from nmtkit.translate.segmentation import Planner
+from nmtkit.translate.segmentation import SentenceSplitter
+from nmtkit.translate.segments import Segment
 
 
 @pytest.mark.parametrize(
@@ -103,8 +104,8 @@ def test_opus_mt_reads_every_character_of_its_vocabulary(opus_mt, side, line):
 def test_a_word_with_a_lacking_capital_is_read_and_not_protected(opus_mt):
     tokenizers = Tokenizers(*(opus_mt("tc-big-fr-en", side) for side in Tokenizers._fields))
     model = SimpleNamespace(tokenizers=tokenizers, max_source_length=100)
-    [plan] = Planner(model, ["fr"], None).plan(["Ça marche très bien."])
-    assert [(each.text, each.stand_ins) for each in plan.sentences] == [
+    [split] = SentenceSplitter(model, ["fr"]).split([Segment("Ça marche très bien.", None)])
+    assert [(each.text, each.stand_ins) for each in split.sentences] == [
         ("ça marche très bien.", ())
     ]
 
