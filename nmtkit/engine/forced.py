@@ -25,7 +25,7 @@ class ForcedPass(NamedTuple):
     number: int  # Of the pair, among those given.
     log_probs: Floats | None  # [T]
     attention: Floats | None  # [L, H, T, S]; what a row lacks of 1 went to the prompt.
-    meanings: Floats | None  # [S, width], with the attention: see `Transformer.meanings`.
+    projected_values: Floats | None  # [S, width], with the attention: see `Transformer`.
     prompt_attention: Floats | None  # [L, H, T, prompt tokens]; a picture's cells come first.
 
 
@@ -64,9 +64,9 @@ class ForcedDecoder:
     ) -> list[tuple[Floats | None, ...]]:
         sources, inputs, labels = pack([self.format] * len(pairs), pairs)
         if attention:
-            states, attention_of, meanings = self.model.watch(sources, inputs)
+            states, attention_of, values = self.model.force_with_attention(sources, inputs)
         else:
-            states, meanings = self.model.teacher_force(sources, inputs), None
+            states, values = self.model.teacher_force(sources, inputs), None
         lengths, prompt = (
             np.array([len(pair.target) + 1 for pair in pairs]),
             len(self.format.prompt),
@@ -83,7 +83,7 @@ class ForcedDecoder:
             (
                 log_probs[row] if scores else None,
                 maps[row][..., prompt:] if attention else None,
-                None if meanings is None else meanings[starts[row] : ends[row]],
+                None if values is None else values[starts[row] : ends[row]],
                 maps[row][..., :prompt] if attention else None,
             )
             for row in range(len(pairs))

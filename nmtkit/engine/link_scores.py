@@ -48,7 +48,7 @@ class LinkScorer:
         self._decoder, self._format, config = decoder, decoder.format, decoder.model.config
         self._source_end, self._target_end = (side.end_id for side in self._format.tokenizers)
         self._known: set[int] = set()
-        # Each known token's meaning as a sentence of its own, unblurred by neighbours.
+        # Each known token's projected values as a sentence of its own, without neighbours.
         self._alone = np.empty((config.source_vocab_size, config.width), np.float32)
 
     def link_scores(
@@ -59,9 +59,9 @@ class LinkScorer:
             self._encode_alone(model, chain.from_iterable(pair.source for pair in pairs))
         for forced in self._decoder.force(pairs, scores=scores, attention=True):
             assert forced.attention is not None
-            if isinstance(model, Transformer) and forced.meanings is not None:
+            if isinstance(model, Transformer) and forced.projected_values is not None:
                 lexical = LEXICAL_WEIGHT * self._lexical(
-                    model, pairs[forced.number], forced.meanings
+                    model, pairs[forced.number], forced.projected_values
                 )
                 attention = blend_heads(forced.attention, lexical)
                 yield forced, lexical + ATTENTION_WEIGHT * np.log(attention + LEAST_ATTENTION)
@@ -73,14 +73,15 @@ class LinkScorer:
         size = BATCH_TOKENS // (len(self._format.prompt) + 2)
         for batch in (new[start : start + size] for start in range(0, len(new), size)):
             sources, *_ = pack([self._format] * len(batch), [TokenPair([each]) for each in batch])
-            self._alone[batch] = model.meanings(model.encode(sources))[sources.offsets[1:] - 2]
+            values = model.projected_values(model.encode(sources))
+            self._alone[batch] = values[sources.offsets[1:] - 2]
         self._known.update(new)
 
-    def _lexical(self, model: Transformer, pair: TokenPair, meanings: Floats) -> Floats:
+    def _lexical(self, model: Transformer, pair: TokenPair, values: Floats) -> Floats:
         """[T - 1, S - 1], in standard deviations. The end tokens give one word a background."""
-        said = _directions(model.outputs.values[[*pair.target, self._target_end]])
-        meant = _directions(meanings) + _directions(self._alone[[*pair.source, self._source_end]])
-        products = np.einsum("td,sd->ts", said, meant)
+        targets = _directions(model.outputs.values[[*pair.target, self._target_end]])
+        sources = _directions(values) + _directions(self._alone[[*pair.source, self._source_end]])
+        products = np.einsum("td,sd->ts", targets, sources)
         return products[:-1, :-1] / (products.std() + TINY)
 
 

@@ -314,8 +314,10 @@ class Recurrent:
         """Decoder states [N, D]."""
         return self._force(sources, decoder_inputs)[0]
 
-    def watch(self, sources: Packed, inputs: Packed) -> tuple[Array, Callable[[int], Floats], None]:
-        """As `Transformer.watch`, with one layer, one head and no meanings."""
+    def force_with_attention(
+        self, sources: Packed, inputs: Packed
+    ) -> tuple[Array, Callable[[int], Floats], None]:
+        """As in `Transformer`, with one layer, one head and no projected values."""
         states, layout, weights = self._force(sources, inputs)
         by_step, rows = [self.kernels.numpy(each) for each in weights], np.argsort(layout.order)
         steps, tokens = inputs.lengths, sources.lengths

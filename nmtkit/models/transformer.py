@@ -198,10 +198,10 @@ class Transformer:
         x = self.decoder.embed(decoder_inputs.ids, decoder_inputs.positions)
         return given(self.decoder.read(x, decoder_inputs.offsets, attend_source))
 
-    def watch(
+    def force_with_attention(
         self, sources: Packed, inputs: Packed
     ) -> tuple[Array, Callable[[int], Floats], Floats]:
-        """The states, a function from a pair's number to its attention, and the `meanings`.
+        """The states, a function from a pair's number to its attention, and `projected_values`.
 
         Attention is [layers, heads, steps, source tokens].
         """
@@ -216,9 +216,10 @@ class Transformer:
             steps, tokens = (slice(*side.offsets[pair : pair + 2]) for side in (inputs, sources))
             return np.stack([self._attention_weights(q[steps], kv[tokens]) for q, kv in layers])
 
-        return self.teacher_force(sources, inputs, observe), attention_of, self.meanings(memories)
+        states = self.teacher_force(sources, inputs, observe)
+        return states, attention_of, self.projected_values(memories)
 
-    def meanings(self, memories: list[Array]) -> Floats:
+    def projected_values(self, memories: list[Array]) -> Floats:
         """[N, D]: what each source token adds to the decoder's state if every head looks at it."""
         blocks = [layer.source_attention for layer in self.decoder.layers if layer.source_attention]
         values = (self.kernels.split(each, self.config.attention_width)[1] for each in memories)

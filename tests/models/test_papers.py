@@ -103,7 +103,9 @@ class Paper:
         found = self.model.head.log_probs(self.model.teacher_force(*sides))[35:-1]
         np.testing.assert_allclose(found, expected, atol=2e-4)
         if attention:
-            np.testing.assert_allclose(self.model.watch(*sides)[1](1)[0, 0], attention, atol=1e-4)
+            np.testing.assert_allclose(
+                self.model.force_with_attention(*sides)[1](1)[0, 0], attention, atol=1e-4
+            )
 
 
 def test_sutskever_decodes_from_the_last_state_of_the_reversed_source():
