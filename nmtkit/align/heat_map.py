@@ -1,16 +1,23 @@
-"""An alignment made ready to draw, the same for every medium."""
+"""Lines aligned sentence by sentence and made ready to draw, the same for every medium."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import tee
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
-from nmtkit.engine.alignment import MAX_TOKENS, Alignment
+from nmtkit.align.inputs import Line
+from nmtkit.align.models import Models
+from nmtkit.engine.alignment import MAX_TOKENS, Alignment, Grain, TokenLinks
 from nmtkit.kernels.interface import Floats
 from nmtkit.terminal import sanitize
 from nmtkit.text.links import Gold, Link, LinkScore
+from nmtkit.text.sentences import sentence_ranges
+
+# A longer line would make a map too large to read.
+PARAGRAPH_CHARACTERS = 300
 
 Mark = Literal["link", "right", "wrong", "missed", "possible"]
 GOLD_LEGEND: dict[Mark, str] = {
@@ -77,6 +84,42 @@ class HeatMap(NamedTuple):
         if not (self.columns and self.rows):
             return f"No map: the {'translation' if self.columns else 'source'} is empty."
         return f"No map: over {MAX_TOKENS:,} tokens. Put each sentence on a line of its own."
+
+
+def heat_maps(models: Models, lines: Iterable[Line], score: LinkScore) -> Iterator[HeatMap]:
+    grain: Grain = "subwords" if models.config.subwords else "readable"
+    for place, reading, gold in read_sentences(models, lines, score):
+        yield HeatMap.of(place, models.aligner.align(reading, "words" if gold else grain), gold)
+
+
+def read_sentences(
+    models: Models, lines: Iterable[Line], score: LinkScore
+) -> Iterator[tuple[Place, TokenLinks, Gold | None]]:
+    """The links of those that have gold ones are added to `score`."""
+    sentences, ahead = tee(_by_sentence(models, lines))
+    readings = models.aligner.read(((line.source, line.target) for _, line in ahead), scores=True)
+    for (place, line), reading in zip(sentences, readings, strict=True):
+        if line.gold:
+            score.add(models.aligner.align(reading, "words").links, line.gold)
+        yield place, reading, line.gold
+
+
+def _by_sentence(models: Models, lines: Iterable[Line]) -> Iterator[tuple[Place, Line]]:
+    """A paragraph comes by sentence, if both sides have equally many."""
+    for line in models.with_targets(lines):
+        sources, targets = [line.source], [line.target]
+        if len(line.source) > PARAGRAPH_CHARACTERS and not line.gold:
+            sources = _split(line.source, models.direction.source)
+            targets = _split(line.target, models.direction.target)
+        if len(sources) == len(targets) > 1:
+            for sentence, pair in enumerate(zip(sources, targets, strict=True), 1):
+                yield Place(line.number, sentence), Line(line.number, *pair)
+        else:
+            yield Place(line.number), line
+
+
+def _split(text: str, language: str) -> list[str]:
+    return [text[start:end].strip() for start, end in sentence_ranges(text, [language])]
 
 
 def is_right_to_left(text: str) -> bool:

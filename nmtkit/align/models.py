@@ -67,22 +67,26 @@ class Models:
         )
         return AttentionAligner(forward, next(iter(reverse), None), self.config)
 
+    @cached_property
+    def translator(self) -> Translator:
+        return Translator(self.checkpoint, context=0, **ModelUse.values_in(self.config))
+
     def with_targets(self, lines: Iterable[Line]) -> Iterator[Line]:
         """The lines with the model's own translations, unless the user gave some."""
         if not self.translates:
             yield from lines
             return
         waiting: deque[Line] = deque()  # The translator reads ahead on another thread.
-        lines, again = tee(lines) if self.checkpoint.image_network else (lines, ())
+        has_images = self.checkpoint.image_network and not self.checkpoint.captions
+        lines, again = tee(lines) if has_images else (lines, ())
 
         def sources() -> Iterator[str]:
             for line in lines:
                 waiting.append(line)
                 yield line.source
 
-        translator = Translator(self.checkpoint, context=0, **ModelUse.values_in(self.config))
-        images = (line.image for line in again) if self.checkpoint.image_network else None
-        for translations in translator.stream(sources(), images=images):
+        images = (line.image for line in again) if has_images else None
+        for translations in self.translator.stream(sources(), images=images):
             yield waiting.popleft()._replace(target=translations[0].text)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

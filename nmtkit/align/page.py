@@ -1,26 +1,66 @@
-"""Heat maps as one HTML page, which holds each sentence as JSON and draws one at a time."""
+"""Heat maps, or attention on photos, as one HTML page that needs no other file."""
 
 import base64
+import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TextIO
 
 import numpy as np
+from PIL import Image
 
-from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Place, is_right_to_left
+from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Place, is_right_to_left, read_sentences
+from nmtkit.align.inputs import Line
 from nmtkit.align.models import Models
+from nmtkit.align.photos import PhotoAttention
 from nmtkit.engine.alignment import AttentionAligner, Grain, TokenGroup, TokenLinks
 from nmtkit.kernels.interface import Floats
 from nmtkit.pages.rendering import render
-from nmtkit.terminal import sanitize
+from nmtkit.terminal import progress, sanitize
 from nmtkit.text.links import Gold, LinkScore
 
 # Fainter cells cannot be told from the background, and would be most of the file.
 FAINTEST_PERCENT = 2
 
 
-def sentence_record(
+def write_heat_maps(
+    models: Models, lines: Sequence[Line], score: LinkScore, stream: TextIO
+) -> None:
+    """The page holds each sentence as JSON, and draws one at a time."""
+
+    def records() -> Iterator[dict[str, Any]]:
+        with progress("Drawing", len(lines)) as advance:
+            for place, reading, gold in read_sentences(models, lines, score):
+                advance(int(place.sentence in (None, 1)))
+                yield _record(models.aligner, place, reading, gold)
+
+    pieces = render(
+        "align/heat_map.html",
+        title=sanitize(" and ".join(filter(None, models.names))),
+        languages=models.direction[:2],
+        start={key: getattr(models.config, key) for key in ("layer", "head", "step", "subwords")},
+        score=score if any(line.gold for line in lines) else None,
+        legend=GOLD_LEGEND,
+        records=records(),
+    )
+    stream.writelines(pieces)
+
+
+def write_photos(photos: Iterable[PhotoAttention], model: str, stream: TextIO) -> None:
+    """Each photo stands in the page once, behind a tiny mask for each word."""
+    functions = {"embedded": _embedded, "is_right_to_left": is_right_to_left}
+    stream.writelines(
+        render("align/photos.html", photos=photos, title=sanitize(model), **functions)
+    )
+
+
+def _embedded(image: Image.Image, kind: str) -> str:
+    image.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _record(
     aligner: AttentionAligner, place: Place, reading: TokenLinks, gold: Gold | None
 ) -> dict[str, Any]:
     """All that the page knows of one sentence."""
@@ -49,16 +89,6 @@ def sentence_record(
         return record | {"note": words.why_no_map}
     attention = {"shape": reading.attention.shape, "attention": _packed(reading.attention)}
     return record | views | attention
-
-
-def write_page(
-    records: Iterable[dict[str, Any]], models: Models, score: LinkScore | None, stream: TextIO
-) -> None:
-    """`score` may be complete only when the records have been read."""
-    start = {name: getattr(models.config, name) for name in ("layer", "head", "step", "subwords")}
-    title = sanitize(" and ".join(filter(None, models.names)))
-    values = {"title": title, "languages": models.direction[:2], "start": start, "score": score}
-    stream.writelines(render("align/page.html", records=records, legend=GOLD_LEGEND, **values))
 
 
 def _labels(

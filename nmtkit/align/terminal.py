@@ -9,13 +9,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from nmtkit.align.heat_map import (
-    GOLD_LEGEND,
-    HeatMap,
-    Mark,
-    is_right_to_left,
-    shortened,
-)
+from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Mark, is_right_to_left, shortened
 from nmtkit.kernels.interface import Floats
 
 # A cell is two characters wide, which makes it square and gives a wide character room.
@@ -36,7 +30,7 @@ BOLD, DIM = Style(bold=True), Style(dim=True)
 Line = list[Segment]
 
 
-def print_maps(maps: Iterable[HeatMap], stream: TextIO) -> None:
+def print_heat_maps(maps: Iterable[HeatMap], stream: TextIO) -> None:
     console = Console(file=stream)
     colourful = console.color_system in ("256", "truecolor") and not console.no_color
     for heat_map in maps:

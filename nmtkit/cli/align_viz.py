@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from nmtkit.align.inputs import Line
     from nmtkit.align.models import Models
     from nmtkit.text.links import LinkScore
+
+PICTURE_LINES = 50
 
 
 @click.command()
@@ -89,26 +92,49 @@ def align_viz(
 
 def _show(
     models: "Models",
-    lines: "Iterator[Line]",
+    lines: "Iterable[Line]",
     output: Path | None,
     kind: str | None,
     photos: str | None,
 ) -> "LinkScore":
     """`photos` names their list, if they are what to draw on."""
-    from nmtkit.align.artist import Artist
     from nmtkit.align.links import link_lines
     from nmtkit.text.lines import open_output
+    from nmtkit.text.links import LinkScore
 
-    if kind is None:
-        return link_lines(models, lines, None)
-    if kind == "pharaoh":
-        with open_output(output) as stream:
+    if kind in (None, "pharaoh"):
+        with open_output(output) if kind else nullcontext() as stream:
             return link_lines(models, lines, stream)
-    artist = Artist(models, lines)
-    if photos:
-        artist.on_photos(photos, output, kind)
-    elif output and kind in PICTURES:
-        artist.picture(output, kind)
-    else:
-        (artist.page if kind == "html" else artist.terminal)(output)
-    return artist.score
+
+    from nmtkit.align import page, terminal
+    from nmtkit.align.heat_map import heat_maps
+    from nmtkit.align.photos import photo_attention
+
+    lines, score = [line for line in lines if not line.is_blank], LinkScore()
+    if output and kind in PICTURES:
+        from nmtkit.align import picture
+
+        _check_count(len(lines), output)
+        if photos:
+            picture.save_photos(list(photo_attention(models, lines, photos)), output, kind)
+        else:
+            picture.save_heat_maps(list(heat_maps(models, lines, score)), output, kind)
+        return score
+    with open_output(output) as stream:
+        if photos:
+            page.write_photos(photo_attention(models, lines, photos), models.names[0], stream)
+        elif kind == "html":
+            page.write_heat_maps(models, lines, score, stream)
+        else:
+            terminal.print_heat_maps(heat_maps(models, lines, score), stream)
+    return score
+
+
+def _check_count(count: int, output: Path) -> None:
+    if not count:
+        raise NmtkitError("The input has no sentences to draw.")
+    if count > PICTURE_LINES:
+        raise NmtkitError(
+            f"A picture holds up to {PICTURE_LINES} lines, and the input has {count:,}. "
+            f"Choose some, as with --lines 1-3, or write {output.with_suffix('.html')}."
+        )
