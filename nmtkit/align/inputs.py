@@ -11,7 +11,7 @@ from nmtkit.text.links import Gold
 from nmtkit.vision.files import PictureFile, refuse_pictures
 
 
-class Files(NamedTuple):
+class InputFiles(NamedTuple):
     source: Path | None  # None is standard input.
     target: Path | None
     gold: Path | None
@@ -36,7 +36,7 @@ class Line(NamedTuple):
         return not (self.source.strip() or self.target.strip())
 
 
-def read_input(files: Files, config: AttentionConfig, output: Path | None) -> Iterator[Line]:
+def read_input(files: InputFiles, config: AttentionConfig, output: Path | None) -> Iterator[Line]:
     """A picture may not be the `output`, even if --lines passes over it."""
     ranges, number = config.line_ranges(), 0
     refuse_pictures([files.picture_list], [])
@@ -54,7 +54,7 @@ def read_input(files: Files, config: AttentionConfig, output: Path | None) -> It
         )
 
 
-def _gold(line: Line, links: str, files: Files, config: AttentionConfig) -> Gold:
+def _gold(line: Line, links: str, files: InputFiles, config: AttentionConfig) -> Gold:
     words = len(line.source.split()), len(line.target.split())
     try:
         return Gold.parse(links, words, int(config.gold_from_one), config.gold_swapped)

@@ -1,6 +1,5 @@
 """The models that `align-viz` reads, checked and made ready."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import tee
@@ -76,18 +75,13 @@ class Models:
         if not self.translates:
             yield from lines
             return
-        waiting: deque[Line] = deque()  # The translator reads ahead on another thread.
-        has_images = self.checkpoint.image_network and not self.checkpoint.captions
-        lines, again = tee(lines) if has_images else (lines, ())
-
-        def sources() -> Iterator[str]:
-            for line in lines:
-                waiting.append(line)
-                yield line.source
-
-        images = (line.image for line in again) if has_images else None
-        for translations in self.translator.stream(sources(), images=images):
-            yield waiting.popleft()._replace(target=translations[0].text)
+        (lines, ahead), images = tee(lines), None
+        if self.checkpoint.image_network and not self.checkpoint.captions:
+            ahead, again = tee(ahead)
+            images = (line.image for line in again)
+        translated = self.translator.stream((line.source for line in ahead), images=images)
+        for ranked, line in zip(translated, lines, strict=True):
+            yield line._replace(target=ranked[0].text)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A worker process loads the models itself."""

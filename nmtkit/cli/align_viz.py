@@ -68,11 +68,11 @@ def align_viz(
         raise NmtkitError(f"A picture needs a file. Add -o FILE.{kind}.")
     refuse_overwriting([source, target, gold, images], [output])
 
-    from nmtkit.align.inputs import Files, read_input
+    from nmtkit.align.inputs import InputFiles, read_input
     from nmtkit.align.models import Models
 
     models = Models(model, reverse_model, config, translates=not target)
-    files = Files(source, target, gold, images, encoding, models.checkpoint.captions)
+    files = InputFiles(source, target, gold, images, encoding, models.checkpoint.captions)
     lines = read_input(files, config, output)
     words_only = bool(gold or reverse_model) or kind not in ("html", *PICTURES)
     on_photos = models.shows_photos(bool(images), words_only)
