@@ -9,7 +9,7 @@ from typing import Any
 
 from nmtkit.config.preparation import IMAGES
 from nmtkit.data.batches import training_shares
-from nmtkit.data.manifest import MANIFEST_FILE, DataFolder, Split
+from nmtkit.data.manifest import MANIFEST_FILE, DataFolder, Split, describe_split
 from nmtkit.errors import counted
 from nmtkit.models.checkpoint import CONFIG_FILE
 from nmtkit.models.loading import RECORD_FILE, find_model, load_model
@@ -193,7 +193,7 @@ def _data_rows(found: Description) -> Rows:
         mixed = ", weight {weight:g}, {share:.1%} of training" * (len(found["corpora"]) > 1)
         yield "Corpus", ("{name} {source_lang}-{target_lang}" + mixed).format_map(corpus)
         for name, split in corpus["splits"].items():
-            yield f"  {name}", split_line(split)
+            yield f"  {name}", describe_split(split)
 
 
 def _tokenizer_rows(tokenizers: Description) -> Rows:
@@ -224,10 +224,3 @@ def export_lines(report: Description) -> Iterator[str]:
 
 def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
-
-
-def split_line(split: dict[str, int]) -> str:
-    text = ", {source_tokens:,} source and {target_tokens:,} target tokens"
-    if split.get("source_unknown") or split.get("target_unknown"):
-        text += " ({source_unknown:,} and {target_unknown:,} unknown)"
-    return counted(split["pairs"], "pair") + text.format_map(split)

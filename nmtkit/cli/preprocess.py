@@ -71,7 +71,7 @@ def preprocess(
     if valid and job["corpus"].holdout:
         raise NmtkitError("Give --validpref or --holdout, not both.")
 
-    from nmtkit.cli.descriptions import split_line
+    from nmtkit.data.manifest import describe_split
     from nmtkit.prepare.preprocess import Preprocessor
     from nmtkit.terminal import progress
 
@@ -82,7 +82,7 @@ def preprocess(
     log.info(f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:")
     width = max(map(len, report["splits"]))
     for name, split in report["splits"].items():
-        log.info(f"  {name:{width}} {split_line(split)}")
+        log.info(f"  {name:{width}} {describe_split(split)}")
     for corpus in report["corpora"] if report["corpora"][1:] else ():
         pair = " {source_lang}-{target_lang}" if job["corpus"].pairs else ""
         line = "  {share:5.1%} of training will be {name}" + pair + ", at weight {weight:g}"

@@ -10,7 +10,7 @@ from typing import Any, Self
 from nmtkit.checksums import damaged, file_checksum, json_checksum, verify
 from nmtkit.config.preparation import IMAGES
 from nmtkit.data.shards import REMEDY, NumberStream, PictureStore, Shard
-from nmtkit.errors import NmtkitError
+from nmtkit.errors import NmtkitError, counted
 from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
@@ -114,6 +114,13 @@ class DataFolder:
             return data
         except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
             raise NmtkitError(f"{path} is not a whole data folder ({error}). {REMEDY}") from error
+
+
+def describe_split(split: dict[str, int]) -> str:
+    text = ", {source_tokens:,} source and {target_tokens:,} target tokens"
+    if split.get("source_unknown") or split.get("target_unknown"):
+        text += " ({source_unknown:,} and {target_unknown:,} unknown)"
+    return counted(split["pairs"], "pair") + text.format_map(split)
 
 
 def write_manifest(

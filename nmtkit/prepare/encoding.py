@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,20 +34,20 @@ class CachingEncoder(dict[str, bytes]):
     """Gives the ids of `Tokenizer.encode` faster, by keeping each word's as packed integers."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
 
     def encode(self, lines: Sequence[str]) -> EncodedLines:
-        if not self._tokenizer.encodes_words_alone:
-            sentences = self._tokenizer.encode(lines)
+        if not self.tokenizer.encodes_words_alone:
+            sentences = self.tokenizer.encode(lines)
             lengths = np.fromiter(map(len, sentences), np.int32)
             return EncodedLines(np.fromiter(chain.from_iterable(sentences), np.int32), lengths)
-        words = f" {_LINE_END} ".join([*self._tokenizer.prepare(lines), ""]).split(" ")
+        words = f" {_LINE_END} ".join([*self.tokenizer.prepare(lines), ""]).split(" ")
         ids = np.frombuffer(b"".join(map(self.__getitem__, words)), np.int32)
         ends = ids == _LINE_END_ID
         return EncodedLines(ids[~ends], np.diff(np.flatnonzero(ends), prepend=-1) - 1)
 
     def __missing__(self, word: str) -> bytes:
-        ids = [_LINE_END_ID] if word == _LINE_END else self._tokenizer.encode_prepared(word)
+        ids = [_LINE_END_ID] if word == _LINE_END else self.tokenizer.encode_prepared(word)
         packed = array("i", ids).tobytes()
         if len(self) >= _CACHED_WORDS:
             self.clear()
@@ -61,25 +62,35 @@ class EncodedBlock(NamedTuple):
     side_lines: Sequence[str]  # Each pair's document, or the number of its picture.
 
 
+@dataclass(frozen=True)
 class PairEncoder:
     """What a worker does to a block. Without a filter, every pair is kept."""
 
-    def __init__(
-        self, tokenizers: Tokenizers, captions: bool, pair_filter: PairFilter | None
-    ) -> None:
-        self._encoders = list(map(CachingEncoder, tokenizers))
-        self._captions, self._filter = captions, pair_filter
+    encoders: list[CachingEncoder]  # Of the source and the target.
+    captions: bool
+    filter: PairFilter | None = None
+
+    @property
+    def tokenizers(self) -> Tokenizers:
+        return Tokenizers(*(each.tokenizer for each in self.encoders))
 
     def __call__(self, pairs: Sequence[Pair]) -> EncodedBlock:
         columns = list(zip(*pairs, strict=True))
         # A caption's source is a picture's path, and is stored as an empty sentence.
-        texts = [""] * len(pairs) if self._captions else columns[0], columns[1]
-        source, target = sides = list(map(CachingEncoder.encode, self._encoders, texts))
+        texts = [""] * len(pairs) if self.captions else columns[0], columns[1]
+        sides = list(map(CachingEncoder.encode, self.encoders, texts))
         statuses: Integers = np.full(len(pairs), PairStatus.KEPT)
-        if self._filter:
-            compared = target if self._captions else source
-            statuses = self._filter.classify(compared.lengths, target.lengths, columns)
+        if self.filter:
+            source, target = self._compared(sides)
+            statuses = self.filter.classify(source, target, columns)
         return EncodedBlock(sides, statuses, columns[2] if columns[2:] else ())
+
+    def lengths(self, pairs: Sequence[Pair]) -> list[Integers]:
+        """Of the sources and the targets, as a filter sees them."""
+        return self._compared(self(pairs).sides)
+
+    def _compared(self, sides: list[EncodedLines]) -> list[Integers]:
+        return [sides[1 if self.captions else 0].lengths, sides[1].lengths]
 
 
 class SplitWriter:

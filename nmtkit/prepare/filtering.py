@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from itertools import compress
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from nmtkit.data.shards import Integers
 from nmtkit.errors import counted
 from nmtkit.prepare.corpora import Pair
 from nmtkit.prepare.sampling import Sample
-from nmtkit.text.tokenizer import Tokenizers, normalize
+from nmtkit.text.tokenizer import Tokenizer, normalize
 
 # Tokens allowed beyond the ratio, which says little about "Thanks" and "Je vous remercie".
 _RATIO_SLACK = 4
@@ -67,7 +67,10 @@ class PairFilter(NamedTuple):
 
 
 def fit_filter(
-    sample: Sample, tokenizers: Tokenizers, config: CorpusConfig
+    sample: Sample,
+    lengths_of: Callable[[list[Pair]], list[Integers]],
+    tokenizer: Tokenizer,
+    config: CorpusConfig,
 ) -> tuple[PairFilter, list[Pair]]:
     """A filter by length, whose usual ratio is that of some random pairs, and pairs to hold out."""
     sources, *_ = columns = sample.columns()
@@ -76,13 +79,10 @@ def fit_filter(
     wanted = default if config.holdout is None else config.holdout
     order = np.random.default_rng(0).permutation(len(sources))[: _PROBE_PAIRS + 2 * wanted]
     probe: list[Pair] = [tuple(column[index] for column in columns) for index in order]
-    source, target = (
-        np.array(list(map(len, tokenizers[side].encode([pair[side] for pair in probe]))))
-        for side in ((1, 1) if config.captions else (0, 1))  # A caption has no source.
-    )
+    source, target = lengths_of(probe)
     whole = (source > 0) & (target > 0)
     usual_ratio = float(np.median(target[whole] / source[whole])) if whole.any() else 1.0
-    spellings = filter(None, tokenizers.target.spellings())
+    spellings = filter(None, tokenizer.spellings())
     by_character = all(len(text.decode("utf-8", "replace")) == 1 for text in spellings)
     max_length = config.max_length or (MAX_CHARACTERS if by_character else MAX_SUBWORDS)
     by_length = PairFilter(max_length, config.max_ratio, usual_ratio)

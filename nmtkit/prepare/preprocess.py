@@ -29,7 +29,7 @@ from nmtkit.prepare.corpora import (
     read_evaluation,
 )
 from nmtkit.prepare.destination import replacing
-from nmtkit.prepare.encoding import PairEncoder, SplitWriter
+from nmtkit.prepare.encoding import CachingEncoder, PairEncoder, SplitWriter
 from nmtkit.prepare.filtering import PairFilter, PairStatus, fit_filter, held_out_lines
 from nmtkit.prepare.pictures import PictureCollector
 from nmtkit.prepare.sampling import Sample
@@ -69,17 +69,24 @@ class Preprocessor:
             ]
             read = pictures.rows if pictures else iter
             evaluation = read_evaluation(self._prefixes, self.corpus, self.encoding, read)
-            totals, tokenizers, filters, held_out = self._first_pass(corpora)
+            totals, whole, firsts = self._first_pass(corpora)
+            bpe = self.bpe
+            tokenizers = bpe if isinstance(bpe, Tokenizers) else self._fit(whole, bpe)
+            # All splits share the encoders' caches.
+            encoder = PairEncoder(list(map(CachingEncoder, tokenizers)), self.corpus.captions)
+            filters, held_out = self._fit_filters(firsts, encoder)
+            del whole, firsts  # Samples are large.
             written: list[Splits] = []
             for number, (*_, text) in enumerate(corpora):
                 pair, name = text.languages, f"train{number + 1}" if number else "train"
-                write = partial(self._write, folder, pair, tokenizers)
-                splits = {"train": write(name, text.verified(), totals[number], filters[pair])}
+                write = partial(self._write, folder, pair)
+                filtering = replace(encoder, filter=filters[pair])
+                splits = {"train": write(name, text.verified(), totals[number], filtering)}
                 _report_drops(splits["train"], filters[pair], text)
                 # A language pair's other splits go with its first corpus.
                 valid = {"valid": rows} if (rows := held_out.pop(pair, None)) else {}
                 for name, rows in (valid | evaluation.pop(pair, {})).items():
-                    splits[name] = write(name, rows, len(rows))
+                    splits[name] = write(name, rows, len(rows), encoder)
                     splits[name].write_text(rows)
                 written.append(splits)
             store = pictures.write(folder, _pictures_trained_on(written)) if pictures else None
@@ -110,8 +117,8 @@ class Preprocessor:
 
     def _first_pass(
         self, corpora: list[TrainingCorpus]
-    ) -> tuple[list[int], Tokenizers, dict[Languages, PairFilter], dict[Languages, list[Pair]]]:
-        """Each corpus's length, the tokenizers, and each language pair's filter and holdout."""
+    ) -> tuple[list[int], Sample, dict[Languages, Sample]]:
+        """Each corpus's length, a sample of all, and one of each language pair's first corpus."""
         megabytes, pairs = self.vocabulary.sample_mb, self.corpus.language_pairs
         width = 3 if self.corpus.images else 2
         whole, totals, seen = Sample(megabytes, width), [], set()
@@ -124,14 +131,18 @@ class Preprocessor:
                 own = Sample(megabytes / len(pairs), width) if corpora[1:] else samples.pop()
                 samples.append(firsts.setdefault(text.languages, own))
             totals.append(self._sample(text, samples))
-        tokenizers = self.bpe if isinstance(self.bpe, Tokenizers) else self._fit(whole, self.bpe)
+        return totals, whole, firsts
+
+    def _fit_filters(
+        self, samples: dict[Languages, Sample], encoder: PairEncoder
+    ) -> tuple[dict[Languages, PairFilter], dict[Languages, list[Pair]]]:
+        """Each language pair's filter and held-out pairs."""
         config = replace(self.corpus, holdout=0) if self.valid else self.corpus
-        filters, held_out = {}, {}
-        for pair in pairs:
-            filters[pair], held_out[pair] = fit_filter(firsts[pair], tokenizers, config)
+        filters, held_out, target = {}, {}, encoder.tokenizers.target
+        for pair, sample in samples.items():
+            filters[pair], held_out[pair] = fit_filter(sample, encoder.lengths, target, config)
         lines = () if self.valid else held_out_lines([*chain(*held_out.values())], config)
-        filters = {pair: each._replace(held_out=lines) for pair, each in filters.items()}
-        return totals, tokenizers, filters, held_out
+        return {pair: each._replace(held_out=lines) for pair, each in filters.items()}, held_out
 
     def _sample(self, text: ParallelText, samples: list[Sample]) -> int:
         total, any_whole = 0, False
@@ -164,16 +175,15 @@ class Preprocessor:
         self,
         folder: Path,
         pair: Languages,
-        tokenizers: Tokenizers,
         split: str,
         rows: Iterable[Pair],
         total: int,
-        pair_filter: PairFilter | None = None,
+        encoder: PairEncoder,
     ) -> SplitWriter:
-        encoder = PairEncoder(tokenizers, self.corpus.captions, pair_filter)
+        name = f"{split}.{'-'.join(pair)}"
         with (
             self.progress(f"Encoding {split}", total, "pairs") as advance,
-            SplitWriter(folder, f"{split}.{'-'.join(pair)}", tokenizers, self.corpus) as writer,
+            SplitWriter(folder, name, encoder.tokenizers, self.corpus) as writer,
         ):
             for block in map_blocks(encoder, rows, self.runtime.cores):
                 writer.append(block)
