@@ -204,7 +204,7 @@ class Checker:
             found.append(WRONG_LANGUAGE)
         return found
 
-    def lingering(self, source: str, translation: str, faults: Collection[str]) -> list[str]:
+    def unresolved(self, source: str, translation: str, faults: Collection[str]) -> list[str]:
         """Of an earlier translation's `faults`, those that this one is not plainly rid of.
 
         Among many hypotheses, some only just pass a check and are no better.

@@ -56,7 +56,9 @@ class Batch(NamedTuple):
         return [self._replace(indices=piece) for piece in pieces]
 
 
-def cut(pairs: Batch, max_tokens: int, max_length: int, padded: bool = True) -> list[Batch]:
+def make_batches(
+    pairs: Batch, max_tokens: int, max_length: int, padded: bool = True
+) -> list[Batch]:
     """Fill batches, leaving out pairs over `max_length`.
 
     If batches are `padded`, pairs are sorted by length and padding counts. Otherwise lengths stay
@@ -128,7 +130,7 @@ class Batches:
         corpora = np.arange(len(excerpts)).repeat([len(own) for own, _ in excerpts])
         numbers = np.concatenate(pictures) if pictures else None
         pairs = Batch(source, target, random.permutation(len(source)), corpora, numbers)
-        batches = cut(pairs, self.max_tokens, self.max_length, self.padded)
+        batches = make_batches(pairs, self.max_tokens, self.max_length, self.padded)
         return [batches[index] for index in random.permutation(len(batches))]
 
     def _runs(

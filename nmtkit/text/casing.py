@@ -31,7 +31,7 @@ LIKE NONE NULL OPTIONS PATCH PATH POST PUT RETURN SELECT SET SHIFT SPACE TAB TRU
 
 class Recased(NamedTuple):
     text: str  # At the original's length.
-    shouted: tuple[Range, ...] = ()  # What was in capitals, and should come back so.
+    capitals: tuple[Range, ...] = ()  # What was in capitals, and should come back so.
 
 
 class Truecaser:
@@ -59,11 +59,11 @@ class Truecaser:
     def recase(self, sentence: str) -> Recased:
         words = [word for word in _WORD.finditer(sentence) if word[0].lower() != word[0].upper()]
         runs = list(self._uppercase_runs(words))
-        shouted = tuple((run[0].start(), run[-1].end()) for run in runs)
+        capitals = tuple((run[0].start(), run[-1].end()) for run in runs)
         if sum(map(len, runs)) == len(words) > 0:
-            shouted = ((0, len(sentence)),)
+            capitals = ((0, len(sentence)),)
         if self.lacks_capitals:
-            return Recased(lower(sentence), shouted)
+            return Recased(lower(sentence), capitals)
         chosen = [word for run in runs for word in run]
         if not chosen and self._is_title(words):
             chosen = [word for word in words if word[0][0].isupper() and _is_plain(word[0])]
@@ -76,7 +76,7 @@ class Truecaser:
         if chosen:
             letters[words[0].start()] = sentence[words[0].start()]
         text = "".join(letters)
-        return Recased(text, shouted if text != sentence else ())
+        return Recased(text, capitals if text != sentence else ())
 
     def usual(self, word: str) -> str:
         """The word as it is most often written within a sentence."""

@@ -20,7 +20,7 @@ Languages = tuple[str | None, str | None]  # Source and target, if known.
 notices = logging.getLogger(__name__)
 
 # A word, or a single sign or character of a script without spaces.
-ATOM = regex.compile(rf"[^\W{UNSPACED}]+|(?!\s)\X")
+WORD_OR_SIGN = regex.compile(rf"[^\W{UNSPACED}]+|(?!\s)\X")
 
 _WITHIN_SIGNS = re.compile(r"\w(?:.*\w)?")
 
@@ -78,7 +78,7 @@ class Glossary:
         self.terms = dict(terms)
         self._by_words: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         for source, target in terms.items():
-            words = ATOM.findall(normalize(source).replace("’", "'"))
+            words = WORD_OR_SIGN.findall(normalize(source).replace("’", "'"))
             spellings = self._by_words.setdefault(tuple(map(str.lower, words)), [])
             spellings.append(("".join(words), normalize(target)))
             spellings.sort()  # Capitals sort first, and are the more particular.
@@ -101,10 +101,10 @@ class Glossary:
 
     def find(self, text: str) -> Iterator[Span]:
         text = text.replace("’", "'")
-        if self._longest.keys().isdisjoint(ATOM.findall(text.lower())):
+        if self._longest.keys().isdisjoint(WORD_OR_SIGN.findall(text.lower())):
             return
-        atoms = list(ATOM.finditer(text))
-        words = [atom[0] for atom in atoms]
+        matches = list(WORD_OR_SIGN.finditer(text))
+        words = [match[0] for match in matches]
         found = [
             (first, first + length, target)
             for first, word in enumerate(words)
@@ -115,7 +115,9 @@ class Glossary:
         for first, stop, target in sorted(found, key=lambda term: term[0] - term[1]):
             if not any(taken[first:stop]):
                 taken[first:stop] = [True] * (stop - first)
-                kept.append(Span(atoms[first].start(), atoms[stop - 1].end(), Kind.TERM, target))
+                kept.append(
+                    Span(matches[first].start(), matches[stop - 1].end(), Kind.TERM, target)
+                )
         yield from sorted(kept)
 
     def _translate(self, words: list[str]) -> str | None:

@@ -48,7 +48,7 @@ def log_likelihoods(text: str) -> dict[str, float]:
     return dict(_identifier().rank(f" {text[:_LONGEST]} "))
 
 
-def typicality(word: str, code: str) -> float:
+def language_log_odds(word: str, code: str) -> float:
     """The nats by which the word is likelier in that language than in most."""
     scores = log_likelihoods(word)
     return scores[label] - median(scores.values()) if (label := label_of(code)) else 0

@@ -11,7 +11,7 @@ import numpy as np
 from sacrebleu.metrics import BLEU
 
 from nmtkit.config.scoring import ScoreConfig
-from nmtkit.data.batches import Batch, cut, document_starts, window_starts
+from nmtkit.data.batches import Batch, document_starts, make_batches, window_starts
 from nmtkit.data.shards import NO_PICTURE, Integers, TokenStream
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
@@ -152,7 +152,7 @@ class _PairValidation:
         pairs = Batch(source, target, np.arange(len(firsts)), np.full(len(firsts), self.number))
         if self.split.pictures:
             pairs = pairs._replace(pictures=self.split.pictures.values[chosen])
-        batches = cut(pairs, max_tokens, task.max_length)
+        batches = make_batches(pairs, max_tokens, task.max_length)
         total = sum(learner.loss(*task.example(batch)) for batch in self._until_stopped(batches))
         return total / sum(int(target.lengths[batch.indices].sum()) for batch in batches)
 

@@ -94,8 +94,8 @@ class Repairer:
         # Several right numbers are proof enough, and a list that repeats its words has no other.
         if now < before and len(re.findall(r"\d+", sentence.text)) - now > _FEW:
             return True
-        lingering = self._drafter.checker.lingering(sentence.text, draft.text, first.faults)
-        return not lingering and self._depends_on_source(sentence, draft)
+        unresolved = self._drafter.checker.unresolved(sentence.text, draft.text, first.faults)
+        return not unresolved and self._depends_on_source(sentence, draft)
 
     def _depends_on_source(self, sentence: Sentence, draft: Draft) -> bool:
         """A fluent invention passes most checks, but is about as likely with no source at all."""

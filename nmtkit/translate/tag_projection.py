@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nmtkit.engine.interface import Aligner
 from nmtkit.kernels.interface import Floats
-from nmtkit.text.glossary import ATOM
+from nmtkit.text.glossary import WORD_OR_SIGN
 from nmtkit.text.sentences import Edit, Range
 from nmtkit.text.spans import SPACE_ENTITY
 from nmtkit.translate.placeholders import Mark, Word
@@ -29,7 +29,7 @@ class TagProjector:
     ) -> None:
         self._source, self._text, self._kept = source, text, kept
         self._atoms: list[Range] = []
-        for atom in ATOM.finditer(text):
+        for atom in WORD_OR_SIGN.finditer(text):
             start, end = atom.span()
             if any(first < start < stop for first, stop in kept):
                 start = self._atoms.pop()[0]

@@ -12,7 +12,7 @@ from nmtkit.kernels.interface import Floats
 from nmtkit.models.inputs import TokenPair
 from nmtkit.text.alphabet import without_accents
 from nmtkit.text.glossary import Dictionary
-from nmtkit.text.language_id import typicality
+from nmtkit.text.language_id import language_log_odds
 from nmtkit.text.languages import letters_of, names_in
 from nmtkit.text.tokenizer import WORD_MARKER, Tokenizer, Tokenizers
 from nmtkit.translate.placeholders import Sentence
@@ -144,7 +144,7 @@ class LetterFiller:
     def _evidence(self, head: str, letter: str, tail: str) -> float:
         """In nats. A small letter, as in "Noël", is in no piece of the vocabulary."""
         if head.islower() or head.istitle():
-            return typicality(head + letter + tail, self._language)
+            return language_log_odds(head + letter + tail, self._language)
         return _PIECE_WEIGHT * self._letters_borne_out(letter, tail)
 
     def _letters_borne_out(self, letter: str, tail: str) -> int:

@@ -151,8 +151,8 @@ def test_faults_that_no_edit_can_mend(source, translation, fault):
 def test_a_repair_must_do_more_than_pass(source, barely, plainly, fault):
     checker = Checker("en", "de")
     assert checker.faults(source, barely) == []
-    assert checker.lingering(source, barely, [fault]) == [fault]
-    assert checker.lingering(source, plainly, [fault]) == []
+    assert checker.unresolved(source, barely, [fault]) == [fault]
+    assert checker.unresolved(source, plainly, [fault]) == []
 
 
 @pytest.mark.parametrize(
