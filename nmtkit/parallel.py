@@ -18,6 +18,7 @@ from nmtkit.errors import NmtkitError
 BLOCK_SIZE = 2000
 # Fewer blocks than this are done sooner than processes start.
 _WORTH_PROCESSES = 8
+WORKER_KILLED = "A worker process was killed, perhaps for want of memory. Try fewer --threads."
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,9 +50,7 @@ def map_blocks(
         with ProcessPoolExecutor(cores, context, _start_worker, (work,)) as pool:
             yield from _in_order(pool, _run, chain(first, blocks), 3 * cores)
     except BrokenExecutor as error:
-        raise NmtkitError(
-            "A worker process was killed, perhaps for want of memory. Try fewer --threads."
-        ) from error
+        raise NmtkitError(WORKER_KILLED) from error
 
 
 def map_threads(

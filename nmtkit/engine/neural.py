@@ -72,6 +72,7 @@ class NeuralEngine:
         self._workers = Workers(
             workers, self._searches.build, backend.on_one_core, exclusive, backend.triton
         )
+        self.turn = self._workers.turn
 
     def submit(
         self,

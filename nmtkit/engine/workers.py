@@ -42,7 +42,7 @@ class Workers:
         take_turns: bool,
     ) -> None:
         self._most, self._build, self._on_one_core = most, build, on_one_core
-        self._exclusive, self._turn = exclusive, _turn if take_turns else nullcontext
+        self._exclusive, self.turn = exclusive, _turn if take_turns else nullcontext
         self._arrivals, self._exiting = count(), False
         self._idle: list[tuple[SearchConfig, ShrinkingSearch[Found]]] = []
         self._reset()
@@ -116,7 +116,7 @@ class Workers:
             if all(map(Found.cancelled, search.unfinished)):
                 return
             # A future's callback may run the model too, for its attention.
-            with self._turn():
+            with self.turn():
                 for future, hypotheses in search.step():
                     if future.set_running_or_notify_cancel():
                         future.set_result(hypotheses)

@@ -18,7 +18,7 @@ from nmtkit.parallel import with_inputs
 from nmtkit.text.documents import Context
 from nmtkit.text.lines import is_standard_stream, open_output
 from nmtkit.translate.pipeline import Translated
-from nmtkit.translate.segments import Segment
+from nmtkit.translate.segments import following
 from nmtkit.translate.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class Job:
         formatter = Formatter(self.translator.config, self.source.layout)
 
         def translate(blocks: Iterable[Block]) -> Iterator[Translated]:
-            segments = (_following(each.segments, contexts.get(each.first)) for each in blocks)
+            segments = (following(contexts.get(each.first), each.segments) for each in blocks)
             return self.translator.translate_segments(segments, live=True)
 
         blocks = self.source.surveyed_blocks(survey) if survey else self.source.blocks()
@@ -132,10 +132,6 @@ def _contexts(
     return (
         {stops[written.first]: written.context for written in journal.read(stops)} if stops else {}
     )
-
-
-def _following(segments: list[Segment], context: Context | None) -> list[Segment]:
-    return segments if context is None else [segments[0]._replace(context=context), *segments[1:]]
 
 
 def _say_where_it_starts(journal: Journal, lines_done: int) -> None:

@@ -7,6 +7,8 @@ from nmtkit.config.translation import SearchConfig
 from nmtkit.kernels.interface import Array, Head, Ints, Lookup, Packed
 from nmtkit.models.inputs import InputFormat, TokenPair
 
+MAX_PHRASES = 30  # In a request.
+
 
 class Steps(Protocol):
     """A model that decodes one token at a time.

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from nmtkit.config.translation import SearchConfig
 from nmtkit.kernels.compiler import inline
 from nmtkit.kernels.interface import Ints
-from nmtkit.search.interface import Request
+from nmtkit.search.interface import MAX_PHRASES, Request
 
-MAX_PHRASES = 30
 # The most hypotheses beyond the usual beam. A request gets one for each token of its phrases.
 PHRASE_WIDTH = 28
 # Cache entries are handed out in pages, so that a sentence's entries lie together in memory.

@@ -52,13 +52,16 @@ class Pipeline:
         pictures: "PictureEncoder | None" = None,
     ) -> None:
         self.engine, self.checkpoint, self.pictures = engine, checkpoints[0], pictures
-        self.glossary, self.dictionary = glossary, dictionary
+        self.checkpoints, self.glossary, self.dictionary = checkpoints, glossary, dictionary
         if self.checkpoint.captions and config.unk == "replace":  # There is no word to copy.
             config = replace(config, unk="avoid")
         self.config, self.directions = config, Directions(checkpoints, config)
         sources = self.directions.sources
         self.splitter = SentenceSplitter(self.checkpoint, sources, glossary, config.print_alignment)
         self._translators: dict[Direction, SentenceTranslator] = {}
+        # Enough that no worker runs dry while the oldest block waits for its longest sentence.
+        self.blocks_ahead = 2 + config.cores + engine.backlog // BLOCK_LINES
+        self.blocks_ahead *= _DOCUMENTS_AHEAD if self.directions.context else 1
 
     def translate(
         self, blocks: Iterable[Sequence[Segment]], live: bool = False
@@ -78,12 +81,9 @@ class Pipeline:
     def _translated(
         self, blocks: Iterable[Sequence[Segment]], splitter: SentenceSplitter, live: bool
     ) -> Generator[Translated, None, None]:
-        # Enough that no worker runs dry while the oldest block waits for its longest sentence.
-        ahead = 2 + self.config.cores + self.engine.backlog // BLOCK_LINES
-        ahead *= _DOCUMENTS_AHEAD if self.directions.context else 1
         with closing(_Input(self, splitter)) as current:
             read = read_live if live else read_ahead
-            with closing(read(map(current.submit, blocks), ahead)) as submitted:
+            with closing(read(map(current.submit, blocks), self.blocks_ahead)) as submitted:
                 yield from map(current.collect, submitted)
 
     def _pivoted(

@@ -11,8 +11,7 @@ from nmtkit.checks.checker import OMISSION, UNTRANSLATED, WRONG_LANGUAGE
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.engine.interface import PairScorer
 from nmtkit.models.inputs import TokenPair
-from nmtkit.search.interface import Hypothesis, Request
-from nmtkit.search.state import MAX_PHRASES
+from nmtkit.search.interface import MAX_PHRASES, Hypothesis, Request
 from nmtkit.text.casing import Truecaser
 from nmtkit.text.languages import is_unspaced, sentence_separator
 from nmtkit.text.sentences import best_cut, clause_cut

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nmtkit.checks.checker import UNTRANSLATED
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.search.state import MAX_PHRASES
+from nmtkit.search.interface import MAX_PHRASES
 from nmtkit.text import icu
 from nmtkit.text.alphabet import SIGN_OF_INVISIBLE, Alphabet, cleaned, with_composed_accents
 from nmtkit.text.glossary import Glossary

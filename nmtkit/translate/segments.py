@@ -88,6 +88,11 @@ def read_segments(
     next(rows, None)  # Refuses any surplus beside the lines.
 
 
+def following(context: Context | None, segments: Sequence[Segment]) -> Sequence[Segment]:
+    """A block that goes on with a document, made independent of the block before it."""
+    return segments if context is None else [segments[0]._replace(context=context), *segments[1:]]
+
+
 def picture_files(segments: Sequence[Segment]) -> dict[int, "PictureFile"]:
     """By the place of each segment that is not blank. A caption's text is its picture's path."""
     from nmtkit.vision.files import PictureFile

@@ -20,6 +20,7 @@ from nmtkit.text.glossary import Dictionary, Glossary
 from nmtkit.text.lines import clean_text
 from nmtkit.translate.directions import languages_of
 from nmtkit.translate.pipeline import Pipeline, Translated
+from nmtkit.translate.processes import children_for, translate_in_processes
 from nmtkit.translate.results import Translation
 from nmtkit.translate.segments import BLOCK_LINES, Segment, in_blocks, read_segments
 
@@ -68,6 +69,8 @@ class Translator:
             pictures = PictureEncoder(first, config, stored)
         self.engine = NeuralEngine(self.checkpoints, config, phrases=terms is not None)
         self.pipeline = Pipeline(self.engine, self.checkpoints, config, terms, words, pictures)
+        # Processes that handle the text of a long input.
+        self.children = 0 if pictures else children_for(self.engine.backend.device, config.cores)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool of processes sends it with every task. Each process loads the models once."""
@@ -99,6 +102,8 @@ class Translator:
         self, blocks: Iterable[Sequence[Segment]], live: bool = False
     ) -> Generator[Translated, None, None]:
         """For readers of other things than lines. See `Pipeline.translate`."""
+        if self.children:
+            return translate_in_processes(self.pipeline, blocks, live, self.children)
         return self.pipeline.translate(blocks, live)
 
     def _stream(
