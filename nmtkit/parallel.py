@@ -35,6 +35,21 @@ def in_blocks(items: Iterable[Item], size: int = 0) -> Iterator[list[Item]]:
         yield block
 
 
+def in_weighed_blocks(
+    items: Iterable[Item], weigh: Callable[[Item], int], limit: int, size: int = 0
+) -> Iterator[list[Item]]:
+    """A block ends with the item that takes its weight to the `limit`, or its length to `size`."""
+    block, weight = [], 0
+    for item in items:
+        block.append(item)
+        weight += weigh(item)
+        if weight >= limit or len(block) == size:
+            yield block
+            block, weight = [], 0
+    if block:
+        yield block
+
+
 def map_blocks(
     work: Callable[[list[Item]], Result], items: Iterable[Item], cores: int, size: int = 0
 ) -> Iterator[Result]:
@@ -113,8 +128,17 @@ def is_live(items: Iterable[object]) -> bool:
     return isinstance(items, type(iter(int, 0)))
 
 
-def read_ahead(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
-    """The same items and errors, with up to `count` of them made in advance."""
+def read_ahead(
+    items: Iterable[Item], count: int, live: bool = False
+) -> Generator[Item, None, None]:
+    """The same items and errors, with up to `count` of them made in advance.
+
+    If `live`, another thread makes them, and each is handed on even while the next is waited for.
+    """
+    if live:
+        for arrived in arrivals(items, count, 1):
+            yield from arrived
+        return
     ready: deque[Item] = deque()
     remaining = iter(items)
     while True:
@@ -127,12 +151,6 @@ def read_ahead(items: Iterable[Item], count: int) -> Generator[Item, None, None]
             raise
         if len(ready) >= count:
             yield ready.popleft()
-
-
-def read_live(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
-    """As `read_ahead`, but each item is handed on even while the next is waited for."""
-    for arrived in arrivals(items, count, 1):
-        yield from arrived
 
 
 def arrivals(items: Iterable[Item], count: int, most: int) -> Generator[list[Item], None, None]:

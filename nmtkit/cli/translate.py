@@ -79,7 +79,7 @@ def translate(
     from nmtkit.models.loading import load_model
     from nmtkit.terminal import progress
     from nmtkit.text.glossary import Dictionary, Glossary
-    from nmtkit.translate.directions import languages_of
+    from nmtkit.translate.segments import languages_of
     from nmtkit.translate.translator import Translator
 
     folder, texts = DataFolder.open(data, [gen_subset]) if data else None, {}

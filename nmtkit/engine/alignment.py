@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, islice
+from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from nmtkit.engine.forced import ForcedDecoder
 from nmtkit.engine.link_scores import LinkScorer, link_probabilities
 from nmtkit.kernels.interface import Floats
 from nmtkit.models.inputs import TokenPair
+from nmtkit.parallel import in_weighed_blocks
 from nmtkit.text.links import HEURISTICS, Link
 from nmtkit.text.tokenizer import Tokenizer, normalize
 
@@ -165,16 +167,11 @@ class AttentionAligner:
         return (self.align(found, "words").links for found in self.read(pairs))
 
     def read(self, pairs: Iterable[tuple[str, str]], scores: bool = False) -> Iterator[TokenLinks]:
-        window, tokens, cells = [], [], 0
-        for source, target in pairs:
-            words = self._source.words(source), self._target.words(target)
-            window.append(TokenLinks((source, target), words))
-            tokens.append(pair := TokenPair(tokens_of(words[0]), tokens_of(words[1])))
-            cells += (len(pair.source) + 8) * (len(pair.target) + 8)  # Blank lines count too.
-            if cells >= WINDOW_CELLS:
-                yield from self._read_window(window, tokens, scores)
-                window, tokens, cells = [], [], 0
-        yield from self._read_window(window, tokens, scores)
+        unread = (
+            TokenLinks((s, t), (self._source.words(s), self._target.words(t))) for s, t in pairs
+        )
+        for window in in_weighed_blocks(unread, _cells, WINDOW_CELLS):
+            yield from self._read_window(window, scores)
 
     def align(self, found: TokenLinks, grain: Grain) -> Alignment:
         source, target = found.words
@@ -192,9 +189,8 @@ class AttentionAligner:
         log_probs = None if found.log_probs is None else _sum(found.log_probs[:-1], units[1])
         return Alignment(found.texts, units, sorted(links), weights, log_probs)
 
-    def _read_window(
-        self, window: list[TokenLinks], pairs: list[TokenPair], scores: bool
-    ) -> list[TokenLinks]:
+    def _read_window(self, window: list[TokenLinks], scores: bool) -> list[TokenLinks]:
+        pairs = [TokenPair(tokens_of(each.words[0]), tokens_of(each.words[1])) for each in window]
         places = [place for place, pair in enumerate(pairs) if _fits(pair)]
         for forced, evidence in self._scorer.link_scores(
             [pairs[place] for place in places], scores
@@ -221,6 +217,10 @@ class AttentionAligner:
             rows = _counterparts(self._target, own.words[1], reverse._source, other.words[0])
             evidence = evidence[np.ix_(rows, columns)]
         return own._replace(evidence=(*own.evidence, evidence))
+
+
+def _cells(found: TokenLinks) -> int:
+    return prod(len(tokens_of(side)) + 8 for side in found.words)  # Blank lines count too.
 
 
 def _weigh(evidence: Floats, units: Sides) -> Floats:

@@ -12,8 +12,15 @@ from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.config.scoring import ForcedConfig
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.evaluate.nbest import read_nbest, rerank
-from nmtkit.evaluate.pictures import Numbered, illustrated
-from nmtkit.evaluate.scorer import TOO_LONG, PairScore, Scorer, TextPair, with_context
+from nmtkit.evaluate.scorer import (
+    TOO_LONG,
+    Numbered,
+    PairScore,
+    Scorer,
+    TextPair,
+    with_context,
+    with_pictures,
+)
 from nmtkit.models.loading import load_model
 from nmtkit.terminal import Advance, progress_beside
 from nmtkit.text.lines import is_standard_stream, open_output, read_parallel
@@ -81,7 +88,7 @@ def report_model_scores(
         if not checkpoint.image_network:
             return totals.score(pair for _, pair in pairs)
         return totals.score(
-            illustrated(pairs, PictureEncoder(checkpoint, config), source, images, encoding)
+            with_pictures(pairs, PictureEncoder(checkpoint, config), source, images, encoding)
         )
 
     with open_output(output) as stream, progress_beside(stream, "Scoring") as advance:

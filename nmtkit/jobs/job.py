@@ -1,18 +1,21 @@
-"""A whole run of `translate`: streamed, or from file to file in a way that survives a kill."""
+"""A whole run of `translate`: streamed, or between files with a journal that survives a kill."""
 
+import hashlib
+import json
 import logging
+import os
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from nmtkit.checksums import checksum, damaged
 from nmtkit.config.translation import ShardConfig
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.files import is_plain_file_name
+from nmtkit.files import PRIVATE, claimed, clear, is_plain_file_name, real_path, subfolders
 from nmtkit.jobs.formats import REPORT_HEADER, Formatter, Summary, Written
-from nmtkit.jobs.journal import Journal
 from nmtkit.jobs.source import Block, Source, Survey
 from nmtkit.parallel import with_inputs
 from nmtkit.text.documents import Context
@@ -20,11 +23,77 @@ from nmtkit.text.lines import is_standard_stream, open_output
 from nmtkit.translate.pipeline import Translated
 from nmtkit.translate.segments import following
 from nmtkit.translate.translator import Translator
+from nmtkit.version import VERSION
 
 log = logging.getLogger(__name__)
 
 # Given the total lines, if known, and those already done: a function to call with further ones.
 Progress = Callable[[int | None, int], AbstractContextManager[Callable[[int], None]]]
+
+
+class Journal:
+    """OUTPUT.nmtkit-partial/FINGERPRINT/ holds a file of JSON lines for each process that ran.
+
+    Files are only appended to, so a kill costs at most a torn last line. Each line begins with its
+    checksum, and one that is torn or damaged is passed over.
+    """
+
+    def __init__(self, output: Path, translator: Translator, source: object) -> None:
+        """The repr of `source` must change with the input."""
+        self._output, self._root = output, Path(f"{real_path(output)}.nmtkit-partial")
+        facts = repr([VERSION, Written._fields, source, *_describe(translator)])
+        self._folder = self._root / hashlib.sha256(facts.encode()).hexdigest()[:16]
+        self.has_damage = False  # As far as `index` has seen.
+
+    def claimed(self) -> AbstractContextManager[None]:
+        busy = f"Another nmtkit is writing {self._output}. Give each job an output of its own."
+        return claimed(self._root, busy)
+
+    def has_other_work(self) -> bool:
+        return any(path != self._folder for path in subfolders(self._root))
+
+    def index(self) -> dict[int, tuple[Path, int]]:
+        """For the first line of each whole block, the file and offset that hold the block."""
+        places = {}
+        for path in self._folder.glob("*.jsonl"):
+            with path.open("rb") as file:
+                offset = 0
+                for line in file:
+                    if written := _parse(line):
+                        places[written.first] = path, offset
+                    elif line.endswith(b"\n"):
+                        self.has_damage = True
+                    offset += len(line)
+        return places
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Written], None]]:
+        self._folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+        with (self._folder / f"{os.urandom(8).hex()}.jsonl").open("xb") as file:
+
+            def append(written: Written) -> None:
+                file.write(_with_checksum(json.dumps(written, ensure_ascii=False).encode()))
+                file.flush()
+
+            yield append
+
+    def read(self, firsts: Iterable[int]) -> Iterator[Written]:
+        places = self.index()
+        with ExitStack() as stack:
+            paths = {path for path, _ in places.values()}
+            files = {path: stack.enter_context(path.open("rb")) for path in paths}
+            for first in firsts:
+                written = None
+                if first in places:
+                    path, offset = places[first]
+                    files[path].seek(offset)
+                    written = _parse(files[path].readline())
+                if not written:
+                    raise damaged(self._root, "Run this again, to redo the damaged part.")
+                yield written
+
+    def remove(self) -> None:
+        clear(self._root)
 
 
 @dataclass(frozen=True)
@@ -141,3 +210,26 @@ def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
         log.info("Going on after %s, which an earlier run finished.", counted(lines_done, "line"))
     elif journal.has_other_work():
         log.info("The input, model or settings changed since the unfinished run: starting again.")
+
+
+def _describe(translator: Translator) -> Iterator[object]:
+    """All about a translator that could change its output."""
+    precision = translator.engine.backend.precision
+    ignored = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
+    yield {name: value for name, value in asdict(translator.config).items() if name not in ignored}
+    glossary, dictionary = translator.pipeline.glossary, translator.pipeline.dictionary
+    yield precision, glossary and glossary.terms, dictionary and dictionary.words
+    for checkpoint in translator.checkpoints:
+        yield checkpoint.config, checkpoint.max_source_length, checkpoint.context
+        yield checkpoint.directions, checkpoint.languages, checkpoint.tags
+        yield [tokenizer.fingerprint for tokenizer in checkpoint.tokenizers]
+        yield {name: checksum(values.data) for name, values in sorted(checkpoint.weights.items())}
+
+
+def _with_checksum(entry: bytes) -> bytes:
+    return b"%08x %s\n" % (checksum(entry), entry)
+
+
+def _parse(line: bytes) -> Written | None:
+    entry = line.partition(b" ")[2].removesuffix(b"\n")
+    return Written(*json.loads(entry)) if line == _with_checksum(entry) else None

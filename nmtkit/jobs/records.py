@@ -24,6 +24,9 @@ class Record(NamedTuple):
     after: str = ""
     quote: Callable[[str], str] = str
 
+    def length(self) -> int:
+        return len(self.before) + len(self.text) + len(self.after)
+
     def with_text(self, text: str) -> str:
         return self.before + self.quote(text) + self.after
 

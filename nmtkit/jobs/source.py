@@ -21,9 +21,14 @@ from nmtkit.text.lines import (
     read_lines,
     refuse_shared_stdin,
 )
-from nmtkit.translate.directions import languages_of
 from nmtkit.translate.pipeline import Pipeline
-from nmtkit.translate.segments import Segment, in_blocks, picture_files, read_segments
+from nmtkit.translate.segments import (
+    Segment,
+    languages_of,
+    line_blocks,
+    picture_files,
+    read_segments,
+)
 
 
 def corpus_with(split: str, data: DataFolder, source: str | None, target: str | None) -> Corpus:
@@ -128,21 +133,12 @@ class Source(NamedTuple):
     def blocks(self) -> Iterator[Block]:
         """A file's blocks are full; a pipe's hold what has come."""
         refuse_shared_stdin([self.path, *self.beside.values()])
-        beside = {}
-        for kind, path in self.beside.items():
-            lines = read_lines(path, self._encoding(path))
-            beside[kind] = (
-                input_name(path),
-                map(document_name, lines) if kind == "documents" else lines,
-            )
+        beside = {kind: (input_name(path), self._lines(kind)) for kind, path in self.beside.items()}
         arrivals, copy = tee(self._arrivals())
-        texts, records = (
-            ([each.text for each in own] for own in arrivals),
-            chain.from_iterable(copy),
-        )
-        for segments in read_segments(
-            self.pipeline.directions, input_name(self.path), texts, beside
-        ):
+        texts = ([each.text for each in own] for own in arrivals)
+        records = chain.from_iterable(copy)
+        directions, name = self.pipeline.directions, input_name(self.path)
+        for segments in read_segments(directions, name, texts, beside):
             yield Block(list(islice(records, len(segments))), segments)
 
     def _checksum(self, block: Block) -> int:
@@ -154,12 +150,8 @@ class Source(NamedTuple):
         return checksum(text)
 
     def _arrivals(self) -> Iterator[list[Record]]:
-        path, layout, config, live = (
-            self.path,
-            self.layout,
-            self.pipeline.config,
-            not self.can_be_reread,
-        )
+        path, layout, live = self.path, self.layout, not self.can_be_reread
+        config = self.pipeline.config
         blocks = read_blocks(
             path,
             self._encoding(path),
@@ -170,9 +162,11 @@ class Source(NamedTuple):
         languages = languages_of(self.pipeline.checkpoint, config)  # Which a header may name.
         reads: Iterable[Iterable[Record]] = read_records(path, blocks, layout, languages, live)
         for read in reads if live else [chain.from_iterable(reads)]:
-            yield from in_blocks(
-                read, lambda each: len(each.before) + len(each.text) + len(each.after)
-            )
+            yield from line_blocks(read, Record.length)
+
+    def _lines(self, kind: str) -> Iterator[str]:
+        lines = read_lines(self.beside[kind], self._encoding(self.beside[kind]))
+        return map(document_name, lines) if kind == "documents" else lines
 
     def _encoding(self, path: Path | None) -> str:
         return "utf-8" if path in self.stored else self.encoding

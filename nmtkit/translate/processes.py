@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
@@ -28,10 +28,10 @@ from nmtkit.engine.interface import Callback, Found
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats
 from nmtkit.models.inputs import InputFormat, TokenPair
-from nmtkit.parallel import WORKER_KILLED, read_ahead, read_live
+from nmtkit.parallel import WORKER_KILLED, read_ahead
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.languages import Direction
-from nmtkit.translate.pipeline import Pipeline, Translated
+from nmtkit.translate.pipeline import Blocks, Pipeline, Results, Translated
 from nmtkit.translate.segments import Segment, following
 
 # The engine's own process takes this many lines first, and works on them while the children start.
@@ -57,13 +57,13 @@ def children_for(device: str, cores: int) -> int:
 
 
 def translate_in_processes(
-    pipeline: Pipeline, blocks: Iterable[Sequence[Segment]], live: bool, children: int
-) -> Generator[Translated, None, None]:
+    pipeline: Pipeline, blocks: Blocks, live: bool, children: int
+) -> Results:
     """As `pipeline.translate`, for a model that reads no pictures."""
-    read, ahead = read_live if live else read_ahead, max(pipeline.blocks_ahead, _BLOCKS_AHEAD)
+    ahead = max(pipeline.blocks_ahead, _BLOCKS_AHEAD)
     with (
         closing(_Parent(pipeline, children)) as parent,
-        closing(read(map(parent.submit, blocks), ahead)) as submitted,
+        closing(read_ahead(map(parent.submit, blocks), ahead, live)) as submitted,
     ):
         for wait in submitted:
             yield wait()
@@ -158,6 +158,7 @@ class _Parent:
             self._closed = True
             searches = [future for own in self._searches.values() for future in own]
         self._cleanup.close()
+        self._children.clear()  # Through this cycle, a GPU's memory would outlive its engine.
         self._own_blocks.put(None)
         self._own.close()
         for future in searches:

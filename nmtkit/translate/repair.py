@@ -1,13 +1,22 @@
-"""Further searches for a sentence whose translation fails a check.
+"""Hypotheses as checked text, and further searches for a sentence that fails a check.
 
-Each way is a generator: it yields a request, is sent its hypotheses, and in the end returns drafts.
+Each way of repair is a generator: it yields a request, is sent its hypotheses, and returns drafts.
 """
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from nmtkit.checks.checker import OMISSION, UNTRANSLATED, WRONG_LANGUAGE
+from nmtkit.checks.checker import (
+    LOOP,
+    NUMBERS_CHANGED,
+    OMISSION,
+    UNIT_CHANGED,
+    UNTRANSLATED,
+    WRONG_LANGUAGE,
+    Checker,
+)
+from nmtkit.checks.numbers import GROUPED
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.engine.interface import PairScorer
 from nmtkit.models.inputs import TokenPair
@@ -15,15 +24,13 @@ from nmtkit.search.interface import MAX_PHRASES, Hypothesis, Request
 from nmtkit.text.casing import Truecaser
 from nmtkit.text.languages import is_unspaced, sentence_separator
 from nmtkit.text.sentences import best_cut, clause_cut
-from nmtkit.text.tokenizer import Tokenizers
-from nmtkit.translate.drafts import LENGTH_LIMIT, LOOP_STOPPED, Draft, Drafter
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 from nmtkit.translate.placeholders import Sentence
+from nmtkit.translate.restoring import edited, without_stand_ins
+from nmtkit.translate.unknown_words import LetterFiller, WordWriter
 
-Result = TypeVar("Result")
-Searching = Generator[Request, list[Hypothesis], Result]
-# Given a sentence and any fields of its request: the drafts, best first.
-Searcher = Callable[..., Searching[Iterator[Draft]]]
-Way = Callable[[Sentence, Draft, Searcher], Searching[Iterable[Draft]]]
+LOOP_STOPPED = "loop stopped"
+LENGTH_LIMIT = "length limit"
 
 _WIDER = 2
 _FEW = 2  # Numbers.
@@ -36,6 +43,73 @@ _LEAST_GAIN = 1.7
 # A model that pays this many nats a token is guessing, and would only guess again.
 _HOPELESS = 1.3
 _FULL_STOP = re.compile(r"\s*[.。]$")
+
+
+class Draft(NamedTuple):
+    text: str  # With stand-ins, and without marks.
+    log_prob: float
+    tokens: int  # With end tokens.
+    faults: tuple[str, ...] = ()
+    repaired: bool = False
+    missing_numbers: Sequence[str] = ()  # As the translation would write them.
+
+
+Result = TypeVar("Result")
+Searching = Generator[Request, list[Hypothesis], Result]
+# Given a sentence and any fields of its request: the drafts, best first.
+Searcher = Callable[..., Searching[Iterator[Draft]]]
+Way = Callable[[Sentence, Draft, Searcher], Searching[Iterable[Draft]]]
+
+
+class Drafter(NamedTuple):
+    """For one direction."""
+
+    target: Tokenizer
+    checker: Checker
+    word_writer: WordWriter | None  # If the model is word-level.
+    letter_filler: LetterFiller | None  # If it lacks letters of the language.
+    edits: bool  # Whether wrong numbers and units are put right.
+
+    def drafts(
+        self, sentence: Sentence, request: Request, hypotheses: Iterable[Hypothesis], prefix: str
+    ) -> Iterator[Draft]:
+        """One for each hypothesis that can be spelled."""
+        for tokens, log_prob, looped in hypotheses:
+            if (text := self._text(sentence, tokens, prefix)) is not None:
+                faults = (LOOP_STOPPED,) * looped + (LENGTH_LIMIT,) * (len(tokens) >= request.limit)
+                draft = Draft(text, log_prob, len(tokens) + 1, faults)
+                yield self.checked(sentence, draft, len(prefix))
+
+    def checked(self, sentence: Sentence, draft: Draft, fixed: int = 0) -> Draft:
+        """With its faults added, after any edits. The first `fixed` characters are not edited."""
+        source, text = without_stand_ins(sentence, sentence.text), draft.text
+        faults = self.checker.faults(source, without_stand_ins(sentence, text))
+        is_wrong = NUMBERS_CHANGED in faults or UNIT_CHANGED in faults
+        if self.edits and (is_wrong or GROUPED.search(text)):
+            comparison = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
+            edits = comparison.edits() if comparison else ()
+            text = edited(text, [edit for edit in edits if edit[0] >= fixed])
+            if text != draft.text:
+                faults = self.checker.faults(source, without_stand_ins(sentence, text))
+        if LOOP in faults and LOOP_STOPPED in draft.faults:
+            faults.remove(LOOP)
+        if not faults and text == draft.text:
+            return draft
+        repaired = is_wrong and not faults and not draft.faults
+        missing = []
+        if self.edits and NUMBERS_CHANGED in faults:
+            numbers = self.checker.compare_numbers(source, without_stand_ins(sentence, text))
+            missing = list(map(numbers.numeral, numbers.changes.numbers)) if numbers else []
+        return Draft(
+            text, draft.log_prob, draft.tokens, (*draft.faults, *faults), repaired, missing
+        )
+
+    def _text(self, sentence: Sentence, tokens: list[int], prefix: str) -> str | None:
+        if self.word_writer:
+            return self.word_writer.text(sentence, tokens, prefix)
+        if self.letter_filler and self.target.unknown_id in tokens:
+            return self.letter_filler.text(sentence, tokens, prefix)
+        return self.target.decode([tokens])[0].strip()
 
 
 class Repairer:

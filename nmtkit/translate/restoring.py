@@ -9,8 +9,7 @@ from nmtkit.text.alphabet import without_accents
 from nmtkit.text.casing import lower, upper
 from nmtkit.text.sentences import Edit, Range
 from nmtkit.text.spans import SPACE_ENTITY, mnemonic_place
-from nmtkit.translate.placeholders import Sentence, Word
-from nmtkit.translate.respelling import Respelling
+from nmtkit.translate.placeholders import Respelling, Sentence, Word
 from nmtkit.translate.tag_projection import TagProjector
 from nmtkit.translate.unknown_words import UNKNOWN
 

@@ -32,8 +32,7 @@ from nmtkit.text.spans import (
     numbered,
     without_mnemonic,
 )
-from nmtkit.translate.placeholders import Masker, Sentence
-from nmtkit.translate.respelling import Respeller, Respelling
+from nmtkit.translate.placeholders import Masker, Respeller, Respelling, Sentence
 from nmtkit.translate.segments import Segment
 
 _LETTER = re.compile(r"[^\W\d_]")

@@ -16,9 +16,8 @@ from nmtkit.search.interface import Request
 from nmtkit.text.documents import Context
 from nmtkit.text.glossary import Dictionary
 from nmtkit.text.languages import Direction, is_unspaced
-from nmtkit.translate.drafts import Draft, Drafter
 from nmtkit.translate.placeholders import Sentence
-from nmtkit.translate.repair import Repairer, Searcher, Searching
+from nmtkit.translate.repair import Draft, Drafter, Repairer, Searcher, Searching
 from nmtkit.translate.restoring import is_plain, missing_terms, restore
 from nmtkit.translate.results import Translation
 from nmtkit.translate.unknown_words import LetterFiller, WordWriter
@@ -92,9 +91,8 @@ class SentenceTranslator:
                 sentence, repairer = shown._replace(mnemonic=sentence.mnemonic), None
                 drafts = constrained
         if repairer and drafts[0].faults and sentence.ids:
-            drafts = [
-                (yield from repairer.repaired(sentence, drafts[0], found, search, bool(prefix)))
-            ]
+            best = yield from repairer.repaired(sentence, drafts[0], found, search, bool(prefix))
+            drafts = [best]
         return [self._translation(sentence, draft) for draft in drafts]
 
     def _encode_prefix(self, prefix: str) -> list[int]:
@@ -122,9 +120,8 @@ class SentenceTranslator:
     ) -> Request:
         config, pair = self._config, TokenPair(sentence.ids, picture=picture)
         length = len(sentence.ids) or self._format.max_window_length  # Of the longest caption.
-        limit = max(
-            int(config.max_len_a * length) + config.max_len_b, config.min_len, len(prefix), 1
-        )
+        least = max(config.min_len, len(prefix), 1)
+        limit = max(int(config.max_len_a * length) + config.max_len_b, least)
         limit = min(limit, MAX_POSITIONS - self._format.lengths(pair)[1])
         if context:
             size = config.bytes_beside(sentence.original, self._context)
@@ -141,9 +138,8 @@ class SentenceTranslator:
         wanted, others = hypotheses[: self._wanted], hypotheses[self._wanted :]
         drafts = list(self._drafter.drafts(sentence, request, wanted, prefix))
         if len(drafts) < len(wanted):
-            return (
-                yield from self._drafts(sentence, request._replace(allows_unknown=False), prefix)
-            )
+            request = request._replace(allows_unknown=False)
+            return (yield from self._drafts(sentence, request, prefix))
         return chain(drafts, self._drafter.drafts(sentence, request, others, prefix))
 
     def _with_terms(
@@ -152,10 +148,8 @@ class SentenceTranslator:
         """Drafts that are constrained to hold the glossary's terms, if they are good enough."""
         spaced = not is_unspaced(self._language)
         phrases = [self._target.encode_phrase(term.wanted, spaced) for term in sentence.terms]
-        if (
-            max(self._format.lengths(TokenPair(sentence.ids, [*chain(*phrases)])))
-            >= MAX_POSITIONS - 1
-        ):
+        shortest = TokenPair(sentence.ids, [*chain(*phrases)])
+        if max(self._format.lengths(shortest)) >= MAX_POSITIONS - 1:
             return []
         drafts = list(islice((yield from search(sentence, phrases=phrases)), self._wanted))
         # A model that cannot copy pays dearly for a forced term, and writes junk around it.

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
 from itertools import chain, starmap
@@ -18,11 +18,10 @@ from nmtkit.models.loading import load_model
 from nmtkit.parallel import arrivals, is_live
 from nmtkit.text.glossary import Dictionary, Glossary
 from nmtkit.text.lines import clean_text
-from nmtkit.translate.directions import languages_of
-from nmtkit.translate.pipeline import Pipeline, Translated
+from nmtkit.translate.pipeline import Blocks, Pipeline, Results
 from nmtkit.translate.processes import children_for, translate_in_processes
 from nmtkit.translate.results import Translation
-from nmtkit.translate.segments import BLOCK_LINES, Segment, in_blocks, read_segments
+from nmtkit.translate.segments import BLOCK_LINES, languages_of, line_blocks, read_segments
 
 Text = str | os.PathLike[str]
 Model = str | os.PathLike[str] | Checkpoint
@@ -57,10 +56,8 @@ class Translator:
         first = self.checkpoints[0]
         terms = _table(Glossary, glossary, languages_of(first, config))
         words = _table(Dictionary, replace_unk, languages_of(first, config))
-        self._arguments = (
-            models,
-            {"glossary": terms, "replace_unk": words, "stored": stored} | options,
-        )
+        tables = {"glossary": terms, "replace_unk": words, "stored": stored}
+        self._arguments = models, tables | options
         _refuse_conflicts(self.checkpoints, config, terms, words)
         pictures = None
         if first.image_network:
@@ -98,9 +95,7 @@ class Translator:
         """
         return self._stream(lines, documents, images, is_live(lines))
 
-    def translate_segments(
-        self, blocks: Iterable[Sequence[Segment]], live: bool = False
-    ) -> Generator[Translated, None, None]:
+    def translate_segments(self, blocks: Blocks, live: bool = False) -> Results:
         """For readers of other things than lines. See `Pipeline.translate`."""
         if self.children:
             return translate_in_processes(self.pipeline, blocks, live, self.children)
@@ -120,7 +115,7 @@ class Translator:
         beside = {kind: (kind, items) for kind, items in given.items() if items is not None}
         checked = starmap(self._checked, enumerate(lines, 1))
         reads = arrivals(checked, BLOCK_LINES, BLOCK_LINES) if live else [checked]
-        blocks = chain.from_iterable(map(in_blocks, reads))
+        blocks = chain.from_iterable(map(line_blocks, reads))
         segments = read_segments(self.pipeline.directions, "lines", blocks, beside, finite=False)
         with closing(self.translate_segments(segments, live)) as translated:
             for block in translated:

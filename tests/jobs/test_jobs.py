@@ -13,7 +13,7 @@ from nmtkit.files import locked
 from nmtkit.jobs import formats
 from nmtkit.jobs.source import Source
 from nmtkit.translate.pipeline import _Input
-from nmtkit.translate.segments import in_blocks
+from nmtkit.translate.segments import line_blocks
 
 SAMPLING = ["--sampling", "--sampling-topk", "5", "--temperature", "2", "--format", "jsonl"]
 
@@ -155,7 +155,7 @@ def test_two_ranks_finish_what_one_began(nmtkit, stop_after_two_blocks, job, tmp
 
 
 def test_long_lines_make_short_blocks():
-    assert list(map(len, in_blocks(["a"] * 300 + ["a" * 60_000] * 5))) == [256, 46, 2, 1]
+    assert list(map(len, line_blocks(["a"] * 300 + ["a" * 60_000] * 5))) == [256, 46, 2, 1]
 
 
 def test_a_second_sigterm_does_not_cut_the_ending_short(nmtkit, untrained_model, monkeypatch):
