@@ -39,7 +39,7 @@ def threads(options):
 class StandIn:
     """An engine that takes no time, and answers with the reference translation."""
 
-    backlog, batch_invariant, turn = 4096, False, staticmethod(nullcontext)
+    backlog, batch_invariant = 4096, False
 
     def __init__(self, translator):
         self.backend, self.answers, self.lines, self.tokens = translator.engine.backend, {}, [], 0

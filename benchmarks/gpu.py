@@ -10,6 +10,7 @@ row. Later parts need the model that `training` leaves in --work.
 import argparse
 import json
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ from typing import NamedTuple
 
 from harness import NMTKIT, corpora, heading, measure, row
 from sacrebleu import BLEU
+from training import EOLE_PRECISIONS, REPORTS, eole_speed, eole_transformer, write_pieces
 
 from nmtkit import Translator
 from nmtkit.data.manifest import DataFolder
@@ -81,6 +83,28 @@ class Bench:
         job = size.batch_tokens, size.peer_updates, DROPOUT, self.device
         speed, warm_up = marian_training(Checkpoint.load(self.model), data, *job)
         return [("Training, transformers' Marian", speed, warm_up, "")]
+
+    def eole_training(self, **settings):
+        """eole must be installed beside nmtkit."""
+        folder, size = Path(tempfile.mkdtemp(dir=self.work)), self.size
+        write_pieces(DataFolder.open(self.work / "europarl-data"), folder)
+        settings |= {"batch_size": size.batch_tokens, **EOLE_PRECISIONS["pure bf16"]}
+        if self.device != "cpu":
+            settings |= {"world_size": 1, "gpu_ranks": [0], "num_workers": 4}
+        model, interval = eole_transformer("transformer-base"), max(1, size.peer_updates // REPORTS)
+        speed = eole_speed(shutil.which("eole") or "eole", model, settings, interval, folder)
+        return [("Training, eole", speed, None, "pure bf16")]
+
+    def kernels(self):
+        from gpu_kernels import race
+
+        data = DataFolder.open(self.work / "europarl-data")
+        targets, count = data.corpora[0].splits["train"].target, self.size.batch_tokens // 32
+        lengths = [len(targets[n]) for n in range(count)]
+        return [
+            (f"Kernel for {name}, speed-up", theirs / ours, None, f"{ours:,.0f} µs")
+            for name, ours, theirs in race(lengths, self.size.pieces, self.device)
+        ]
 
     def translation(self):
         rows = []
@@ -184,9 +208,11 @@ PARTS = {
     "translation": "300,000",
     "multi30k": "41.0 within 90 s",
     "marian_training": ("training", 2),
+    "eole_training": ("training", 2),
     "ctranslate2": ("translation", 4),
     "generate": ("translation", 20),
     "quality": "within 0.2",
+    "kernels": "above 1",
 }
 
 
@@ -235,7 +261,7 @@ def report(args):
             ours, multiple = figures.get(target[0], float("nan")), target[1]
             target = f"nmtkit {multiple}x; it is {ours / figures[part]:.1f}x"
         for work, figure, warm_up, remark in rows:
-            shown = f"{figure:.2f}" if "BLEU" in work else f"{figure:,.0f} tokens/s"
+            shown = f"{figure:,.0f} tokens/s" if work.startswith("Tra") else f"{figure:.2f}"
             table.append((work, shown, target, f"{warm_up:.1f} s" if warm_up else "", remark))
     heading("Work", "Steady state", "Target", "Warm-up", "Remarks")
     for cells in table:

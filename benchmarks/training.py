@@ -34,7 +34,10 @@ def prepare(multi30k: Path, folder: Path) -> None:
     """Write a data folder, and the same pairs and vocabulary as text for eole."""
     corpus = "-s", "en", "-t", "de", "--trainpref", multi30k / "tok/train", "--holdout", 0
     measure([*NMTKIT, "preprocess", *corpus, "--vocab-size", 8000], folder=folder)
-    data = DataFolder.open(folder / "data-bin")
+    write_pieces(DataFolder.open(folder / "data-bin"), folder)
+
+
+def write_pieces(data: DataFolder, folder: Path) -> None:
     pieces, train = data.tokenizers.target.pieces(), data.corpora[0].splits["train"]
     (folder / "vocabulary").write_text("".join(f"{piece}\t1\n" for piece in pieces), "utf-8")
     for name, stream in ("source", train.source), ("target", train.target):
@@ -68,7 +71,7 @@ def eole_transformer(arch: str) -> dict[str, object]:
 
 
 def eole_speed(
-    eole: Path, model: dict[str, object], precision: dict[str, object], interval: int, folder: Path
+    eole: Path, model: dict[str, object], settings: dict[str, object], interval: int, folder: Path
 ) -> float:
     """The model is left in `folder / "eole-model"`."""
     config = {
@@ -93,7 +96,7 @@ def eole_speed(
             "label_smoothing": 0.1,
             "self_attn_backend": "pytorch",
             "log_attention_entropy": False,
-            **precision,
+            **settings,
         },
     }
     (folder / "eole.yaml").write_text(json.dumps(config))  # JSON is YAML.

@@ -11,8 +11,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from nmtkit.config.runtime import DeviceConfig
-from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import resolve_device
+from nmtkit.errors import NmtkitError, counted
+from nmtkit.kernels.backends import card_count, resolve_device
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,10 +81,10 @@ def joined(config: DeviceConfig, timeout: float, torchrun_only: bool = False) ->
     import torch
     from torch import distributed
 
-    device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if device == "cuda" else device
-    threads = config.threads or max(1, config.cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    threads = config.threads or max(1, config.cores // neighbours)
     if device != "cpu":
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(device := _own_card(device, neighbours))
     if not distributed.is_torchelastic_launched():
         notices.info(f"WORLD_SIZE is {count}: waiting for the other ranks to start.")
     with _contact():
@@ -106,6 +106,23 @@ def shutdown_seconds() -> int | None:
 
     launched = distributed.is_available() and distributed.is_torchelastic_launched()
     return int(os.environ.get(SHUTDOWN_VARIABLE, 30)) if launched else None
+
+
+def _own_card(device: str, ranks_here: int) -> str:
+    """All ranks of a machine refuse together, so that none waits for the others."""
+    rank = int(os.environ.get("LOCAL_RANK", 0))
+    ranks_here = max(ranks_here, rank + 1)
+    if device != "cuda" and ranks_here > 1:
+        raise NmtkitError(
+            f"--device {device} would put all {ranks_here} ranks of this machine on one GPU. Use "
+            "--device cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if ranks_here > (cards := card_count()):
+        raise NmtkitError(
+            f"There are {ranks_here} ranks on this machine, but torch finds {counted(cards, 'GPU')}"
+            f". Start torchrun with --nproc-per-node {cards}, or use --device cpu."
+        )
+    return resolve_device(f"cuda:{rank}") if device == "cuda" else device
 
 
 def _rank_count() -> int:

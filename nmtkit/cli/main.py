@@ -96,7 +96,7 @@ class LazyCommands(click.Group):
             raise click.ClickException(_sanitize(f"{place}{error.strerror or error}")) from error
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError):
-                from nmtkit.kernels.backends import is_out_of_memory  # Late, as it imports numpy.
+                from nmtkit.kernels.fallback import is_out_of_memory  # Late, for a quick start.
 
                 if not is_out_of_memory(error):
                     raise

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
 from typing import Protocol
 
 from nmtkit.config.translation import SearchConfig
@@ -52,9 +51,6 @@ class Engine(Protocol):
         An engine that is not `batch_invariant` searches each `batch` apart from all others, so that
         its results are repeatable.
         """
-
-    def turn(self) -> AbstractContextManager[None]:
-        """Within it, any other thread may use a scorer or an aligner too."""
 
     def takes_constraints(self, options: SearchConfig) -> bool:
         """Whether a request with these options may have phrases, or a wider beam."""

@@ -17,9 +17,10 @@ from nmtkit.kernels.backends import Backend, choose_backend
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.inputs import InputFormat
 from nmtkit.models.stepping import Model, stepping
+from nmtkit.models.transformer import Transformer
 from nmtkit.search.distributions import Ensemble
 from nmtkit.search.host import HostSlots
-from nmtkit.search.interface import Request
+from nmtkit.search.interface import Request, Steps
 from nmtkit.search.search import Search, ShrinkingSearch, SlotsKind
 from nmtkit.search.state import Capacity
 from nmtkit.search.token_filter import TokenFilter
@@ -32,6 +33,7 @@ _GPU_BYTES_PER_CACHED_NUMBER = 16
 _GPU_ENTRIES_PER_ROW = 256
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
 _CPU_ROWS, _GPU_ROWS = 288, 4096
+_GPU_WORKERS, _DEVICE_SEARCH = 2, False
 # A narrower model gets more of them on a CPU, or its workers would mostly be trading the GIL.
 _USUAL_WIDTH, _MOST_GROWTH = 512, 4
 
@@ -64,15 +66,12 @@ class NeuralEngine:
         # Apart from the engine: through a cycle, a GPU's memory would outlive it.
         self._searches = _Searches(self.models, target, backend, config.batch_size, phrases)
         self.takes_constraints = self._searches.takes_constraints
-        workers = config.cores if on_cpu else 1
+        workers = config.cores if on_cpu else _GPU_WORKERS
         self.backlog = workers * 4 * self._searches.slots(config)
         self.batch_invariant = backend.precision == "int8"
         # On a GPU, one batch at a time would leave most slots empty.
         exclusive = on_cpu and not self.batch_invariant
-        self._workers = Workers(
-            workers, self._searches.build, backend.on_one_core, exclusive, backend.triton
-        )
-        self.turn = self._workers.turn
+        self._workers = Workers(workers, self._searches.build, backend.on_one_core, exclusive)
 
     def submit(
         self,
@@ -126,7 +125,12 @@ class _Searches(NamedTuple):
     ) -> Search[Found]:
         limits = slots, round(entries_per_slot * slots), MAX_POSITIONS, MAX_POSITIONS - 1
         capacity = Capacity.of(*limits, options, self.takes_constraints(options))
-        steps = [stepping(model, capacity.entries) for model in self.models]
+        backend = (
+            self.backend._replace(records_graphs=False)
+            if self._on_device(options)
+            else self.backend
+        )
+        steps = [steps_for(model, backend, capacity.entries) for model in self.models]
         kind: SlotsKind = HostSlots
         if self._on_device(options):
             from nmtkit.search.device import DeviceSlots
@@ -136,7 +140,11 @@ class _Searches(NamedTuple):
         return Search(model, token_filter, options, capacity, kind)
 
     def _on_device(self, options: SearchConfig) -> bool:
-        return self.backend.records_graphs and not (self.phrases or options.sampling)
+        return (
+            _DEVICE_SEARCH
+            and self.backend.records_graphs
+            and not (self.phrases or options.sampling)
+        )
 
     def _cache_entries(self, rows: int) -> int:
         entry_size = sum(model.config.entry_size for model in self.models)
@@ -148,6 +156,14 @@ class _Searches(NamedTuple):
         return min(
             memory // _GPU_BYTES_PER_CACHED_NUMBER // entry_size, rows * _GPU_ENTRIES_PER_ROW
         )
+
+
+def steps_for(model: Model, backend: Backend, entries: int) -> Steps:
+    if backend.records_graphs and isinstance(model, Transformer):
+        from nmtkit.engine.recorded import RecordedSteps
+
+        return RecordedSteps(model, entries)
+    return stepping(model, entries)
 
 
 def _vocabulary(checkpoint: Checkpoint) -> tuple[object, ...]:

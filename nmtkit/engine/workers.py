@@ -3,8 +3,8 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from heapq import heappop, heappush
 from itertools import count, groupby
 from weakref import WeakSet
@@ -21,7 +21,6 @@ _FEW = 32
 Group = tuple[SearchConfig, Hashable]  # What the requests of one search have in common.
 Waiting = tuple[bool, int, Found, Request]  # Ordered by being one of many, and then by arrival.
 
-_TURN, _NEXT_TURN = threading.Lock(), threading.Lock()
 _ALL: "WeakSet[Workers]" = WeakSet()
 
 
@@ -29,8 +28,7 @@ class Workers:
     """A thread lasts while there is work. Its search is kept, since new memory is slow to touch.
 
     With `exclusive`, a batch is searched alone, by one worker: floating-point sums depend on what
-    else is in a matrix. Workers that `take_turns` do so across the process: recording a CUDA graph
-    frees every thread's cuBLAS workspace, so no other may be computing then.
+    else is in a matrix.
     """
 
     def __init__(
@@ -39,10 +37,9 @@ class Workers:
         build: Callable[[SearchConfig], ShrinkingSearch[Found]],
         on_one_core: Callable[[], AbstractContextManager[None]],
         exclusive: bool,
-        take_turns: bool,
     ) -> None:
         self._most, self._build, self._on_one_core = most, build, on_one_core
-        self._exclusive, self.turn = exclusive, _turn if take_turns else nullcontext
+        self._exclusive = exclusive
         self._arrivals, self._exiting = count(), False
         self._idle: list[tuple[SearchConfig, ShrinkingSearch[Found]]] = []
         self._reset()
@@ -115,11 +112,9 @@ class Workers:
                 self._refill(group, search)
             if all(map(Found.cancelled, search.unfinished)):
                 return
-            # A future's callback may run the model too, for its attention.
-            with self.turn():
-                for future, hypotheses in search.step():
-                    if future.set_running_or_notify_cancel():
-                        future.set_result(hypotheses)
+            for future, hypotheses in search.step():
+                if future.set_running_or_notify_cancel():
+                    future.set_result(hypotheses)
 
     def _refill(self, group: Group, search: ShrinkingSearch[Found]) -> None:
         """If requests with other options are more urgent, the search is left to run out."""
@@ -146,16 +141,6 @@ class Workers:
         self._exiting = True
         for thread in list(self._threads):
             thread.join()
-
-
-@contextmanager
-def _turn() -> Iterator[None]:
-    with _NEXT_TURN:  # Or a long job would take the lock back before a waiting one woke.
-        _TURN.acquire()
-    try:
-        yield
-    finally:
-        _TURN.release()
 
 
 @atexit.register

@@ -1,7 +1,6 @@
 """Slots whose hypotheses stay on the model's device, and whose step is one recorded graph."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from typing import Any, cast
 
@@ -103,7 +102,9 @@ class DeviceSlots:
             length = _round_up(
                 int((position + prefilled)[live > 0].max()) + 1, _FEWEST_POSITIONS, 1
             )
-            self._graphs.run((rows, length), partial(self._step, rows, length))
+            self._graphs.run(
+                (rows, length), lambda: self._step(rows, length) or self._beams.inputs[:0]
+            )
         for slot in complete:
             self._free_pages += self._pages.pop(slot)
         rankings = zip(complete, map(_hypotheses, *finished), strict=True) if complete else ()

@@ -10,7 +10,7 @@ import numpy as np
 
 from nmtkit.config.translation import SearchConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import is_out_of_memory
+from nmtkit.kernels.fallback import is_out_of_memory
 from nmtkit.kernels.interface import Lookup, Packed
 from nmtkit.models.inputs import pack
 from nmtkit.search.host import HostSlots

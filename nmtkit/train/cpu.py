@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from nmtkit.config.models import ModelConfig
-from nmtkit.kernels.fused.layers import FusedKernels, HybridKernels
+from nmtkit.kernels.backends import TrainingBackend
 from nmtkit.kernels.interface import Kernels
 from nmtkit.kernels.trainable import Objective, Trainable
 from nmtkit.models.stepping import build_model
@@ -33,10 +33,11 @@ _ROW_MULTIPLE = 32
 class Replica:
     """The model over the shared weights, with a gradient of its own."""
 
-    def __init__(self, config: ModelConfig, optimizer: Optimizer, gradient: Tensor) -> None:
+    def __init__(
+        self, config: ModelConfig, backend: TrainingBackend, optimizer: Optimizer, gradient: Tensor
+    ) -> None:
         self.gradient = gradient
-        backend = FusedKernels if FusedKernels.covers(config) else HybridKernels
-        self.kernels: Trainable = backend(optimizer.parameters(gradient))
+        self.kernels: Trainable = backend.kernels(optimizer.parameters(gradient))
         self.model = build_model(config, Weights(optimizer.arrays()), cast(Kernels, self.kernels))
 
     def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:
@@ -51,11 +52,13 @@ class Replica:
 class Cores:
     updates_ahead = 0
 
-    def __init__(self, config: ModelConfig, optimizer: Optimizer, threads: int) -> None:
+    def __init__(
+        self, config: ModelConfig, backend: TrainingBackend, optimizer: Optimizer, threads: int
+    ) -> None:
         self._optimizer, self._gradient = optimizer, optimizer.gradient
         count = threads // math.ceil(threads / _MOST_WORKERS)
         gradients = [self._gradient, *(torch.zeros_like(self._gradient) for _ in range(count - 1))]
-        self._workers = [Replica(config, optimizer, gradient) for gradient in gradients]
+        self._workers = [Replica(config, backend, optimizer, gradient) for gradient in gradients]
         self._pool = ThreadPoolExecutor(count, "learner", _prepare_thread, (threads // count,))
 
     def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> float:

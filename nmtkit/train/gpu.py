@@ -3,17 +3,17 @@
 So the next batch is gathered, pinned and queued while this one is computed.
 """
 
-from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from nmtkit.config.models import ModelConfig, TransformerConfig
-from nmtkit.kernels.cuda import Graphs, bucket_step
-from nmtkit.kernels.interface import Packed
+from nmtkit.config.models import ModelConfig
+from nmtkit.kernels import fallback
+from nmtkit.kernels.backends import TrainingBackend
+from nmtkit.kernels.cuda import DevicePacked, Graphs, bucket_step
 from nmtkit.kernels.trainable import AutogradKernels, Objective
 from nmtkit.models.stepping import build_model
 from nmtkit.models.weights import Weights
@@ -28,52 +28,33 @@ _FIRST_LOSS_SCALE = 64.0
 _LOSS_SCALE_GROWTH = 2 ** (1 / 2000)
 
 
-class Resident(NamedTuple):
-    """A `Packed` on the device, whose shapes depend on the number of tokens alone."""
-
-    ids: Tensor
-    offsets: Tensor
-    positions: Tensor
-    features: Tensor | None = None
-
-    @staticmethod
-    def arrays(sentences: Packed) -> list[np.ndarray]:
-        ids, offsets, features = sentences
-        offsets = np.append(offsets, offsets[-1:].repeat(len(ids) + 1 - len(offsets)))
-        return [ids, offsets, sentences.positions, *([] if features is None else [features])]
-
-
 class Gpu:
     updates_ahead = 1
 
-    def __init__(self, config: ModelConfig, optimizer: Optimizer, triton: bool) -> None:
-        self._config, self._optimizer, self._triton = config, optimizer, triton
-        backend = AutogradKernels
-        if triton:
-            from nmtkit.kernels.gpu.training import GpuTrainingKernels
-
-            backend = GpuTrainingKernels
-        self._kernels = kernels = backend(optimizer.parameters(optimizer.gradient))
-        self._model = build_model(config, Weights(optimizer.arrays()), kernels)
-        self._scales_loss = kernels.dtype == torch.float16
+    def __init__(self, config: ModelConfig, backend: TrainingBackend, optimizer: Optimizer) -> None:
+        self._config, self._optimizer, self._records = config, optimizer, backend.records_graphs
+        self._kernels: AutogradKernels = backend.kernels(optimizer.parameters(optimizer.gradient))
+        self._model = build_model(config, Weights(optimizer.arrays()), self._kernels)
+        self._scales_loss = backend.precision == "fp16"
         if self._scales_loss:
-            kernels.loss_scale.fill_(_FIRST_LOSS_SCALE)
-        self._graphs = Graphs(kernels.device)
-        self._inputs: dict[Hashable, list[Tensor]] = {}
-        self._loss = torch.zeros((), device=kernels.device)
+            self._kernels.loss_scale.fill_(_FIRST_LOSS_SCALE)
+        self._graphs = Graphs(self._kernels.device)
 
     def run(self, pairs: Pairs, seed: int, dropout: float, objective: Objective | None) -> Tensor:
         longer = max(len(pairs.sources.ids), len(pairs.labels))
         multiple = bucket_step(longer, _SMALLEST_MULTIPLE, _SIZES_IN_AN_OCTAVE)
-        pairs = pairs.for_passes(objective.passes if objective else 1, multiple)
-        self._kernels.begin(dropout, seed)
-        if self._can_record(pairs):
-            shapes, inputs = self._stage(pairs)
-            key = shapes, dropout > 0, objective
-            self._graphs.run(key, partial(self._compute, objective, *inputs))
-        else:
-            self._compute(objective, *pairs)
-        return self._loss.clone()
+        sources, inputs, labels = pairs.for_passes(objective.passes if objective else 1, multiple)
+        # The model makes a blank picture on the host.
+        records = self._records and not (self._config.picture_width and sources.features is None)
+        while True:  # Each failure gives a kernel up, and leaves the gradient as it was.
+            self._kernels.begin(dropout, seed)
+            with suppress(fallback.KernelError):
+                if fallback.failures or not records:
+                    return self._compute(objective, sources, inputs, labels)
+                arrays = DevicePacked.arrays(inputs)
+                arrays += DevicePacked.arrays(sources) if self._config.has_encoder else []
+                work = partial(self._compute_from_tensors, objective)
+                return self._graphs.run((dropout > 0, objective), work, labels, *arrays)
 
     def discard(self) -> None:
         self._optimizer.gradient.zero_()
@@ -93,30 +74,16 @@ class Gpu:
     def state(self) -> dict[str, Tensor]:
         return {"loss_scale": self._kernels.loss_scale} if self._scales_loss else {}
 
-    def _can_record(self, pairs: Pairs) -> bool:
-        """Otherwise the model itself works out indices or blank pictures, on the host."""
-        config = self._config
-        if not (self._triton and isinstance(config, TransformerConfig)):
-            return False
-        blank = config.picture_width and pairs.sources.features is None
-        return config.lead_in_id is None and not blank
+    def _compute_from_tensors(
+        self, objective: Objective | None, labels: Tensor, *sides: Tensor
+    ) -> Tensor:
+        sources = DevicePacked(*sides[3:]) if self._config.has_encoder else None
+        return self._compute(objective, sources, DevicePacked(*sides[:3]), labels)
 
-    def _stage(self, pairs: Pairs) -> tuple[Hashable, tuple[Resident | None, Resident, Tensor]]:
-        """Copy a batch into the tensors that all batches of its shapes are read from."""
-        arrays = [pairs.labels, *Resident.arrays(pairs.decoder_inputs)]
-        if self._config.has_encoder:
-            arrays += Resident.arrays(pairs.sources)
-        sent = [self._kernels.tensor(each) for each in arrays]
-        shapes = tuple(each.shape for each in sent)
-        if shapes not in self._inputs:
-            self._inputs[shapes] = [torch.empty_like(each) for each in sent]
-        labels, *sides = map(Tensor.copy_, self._inputs[shapes], sent)
-        sources = Resident(*sides[3:]) if self._config.has_encoder else None
-        return shapes, (sources, Resident(*sides[:3]), labels)
-
-    def _compute(self, objective: Objective | None, sources: Any, inputs: Any, labels: Any) -> None:
+    def _compute(
+        self, objective: Objective | None, sources: Any, inputs: Any, labels: Any
+    ) -> Tensor:
         # Autograd's own thread would call cuBLAS without a CUDA context, and torch would warn.
         on_this_thread = torch.autograd.set_multithreading_enabled(False)
         with on_this_thread, torch.set_grad_enabled(objective is not None):
-            states = self._model.teacher_force(sources, inputs)
-            self._loss.copy_(self._kernels.loss(states, labels, objective))
+            return self._kernels.loss(self._model.teacher_force(sources, inputs), labels, objective)

@@ -5,11 +5,9 @@ from torch import Tensor
 
 from nmtkit.config.models import ModelConfig
 from nmtkit.config.training import RECURRENT_GAIN, RecipeConfig
-from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import fast_precision, uses_triton
-from nmtkit.kernels.fused.layers import FusedKernels
+from nmtkit.kernels.backends import choose_training_backend
 from nmtkit.kernels.interface import Floats, Ints, Packed
-from nmtkit.kernels.reference import TorchKernels
+from nmtkit.kernels.reference import DTYPES, TorchKernels
 from nmtkit.kernels.trainable import Objective
 from nmtkit.models.stepping import build_model
 from nmtkit.models.weights import Weights
@@ -17,8 +15,6 @@ from nmtkit.train.cpu import Cores, prepare_heap
 from nmtkit.train.gpu import Gpu
 from nmtkit.train.optimizer import Optimizer
 from nmtkit.train.pairs import Pairs
-
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 class Learner:
@@ -45,19 +41,19 @@ class Learner:
         self._config, self.recipe, self._language_pairs = config, recipe, language_pairs
         self.peak_rate = recipe.peak_rate(config, bool(weights))
         self._smoothing = recipe.smoothing(config, bool(weights))
-        self.precision = _precision(recipe.precision, device, bool(weights))
-        triton = uses_triton([config], device)
-        on_cores = device == "cpu" and not triton
-        if on_cores and self.precision == "fp16":
-            raise NmtkitError("--precision fp16 is for a GPU. On a CPU, use auto, bf16 or fp32.")
+        self.backend = backend = choose_training_backend(
+            config, device, recipe.precision, bool(weights)
+        )
         start = Weights(dict(weights), seed)
         build_model(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
         largest_gain = RECURRENT_GAIN if config.family == "recurrent" else None
         self._optimizer = optimizer = Optimizer(
-            start.arrays, device, _DTYPES[self.precision], largest_gain
+            start.arrays, device, DTYPES[backend.precision], largest_gain
         )
         self._machine = (
-            Cores(config, optimizer, threads) if on_cores else Gpu(config, optimizer, triton)
+            Cores(config, backend, optimizer, threads)
+            if backend.on_cores
+            else Gpu(config, backend, optimizer)
         )
         self.gradient, self.updates_ahead = optimizer.gradient, self._machine.updates_ahead
 
@@ -106,17 +102,3 @@ class Learner:
     ) -> float | Tensor:
         pairs.check(self._config)
         return self._machine.run(pairs, seed, dropout, objective)
-
-
-def mixes_lengths(config: ModelConfig, device: str) -> bool:
-    """Whether a batch costs no more when its sentences differ in length."""
-    packs = uses_triton([config], device) or (device == "cpu" and FusedKernels.covers(config))
-    return config.family == "transformer" and packs
-
-
-def _precision(asked: str, device: str, fine_tuning: bool) -> str:
-    if asked != "auto":
-        return asked
-    precision = fast_precision(device)
-    # A model that was trained in a wider type, as T5 was, may overflow whatever the loss scale.
-    return "fp16" if precision == "fp32" and device != "cpu" and not fine_tuning else precision

@@ -16,7 +16,7 @@ from nmtkit.distributed import SHUTDOWN_VARIABLE, Ranks, joined, shutdown_second
 from nmtkit.errors import NmtkitError
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.train.initialization import initial_model
-from nmtkit.train.learner import Learner, mixes_lengths
+from nmtkit.train.learner import Learner
 from nmtkit.train.reporting import (
     Entry,
     MetricsLog,
@@ -79,16 +79,6 @@ def _build_updater(
     config, recipe, folder = request.config, request.recipe, RunFolder(request.config.save_dir)
     model = folder.model(record.recent[-1]) if record.recent else initial()
     task = TrainingTask(data, replace(model, weights={}))
-    batches = Batches(
-        data.corpora,
-        config.batch_tokens(ranks.device),
-        task.max_length,
-        config.seed,
-        padded=not mixes_lengths(model.config, ranks.device),
-        temperature=recipe.sampling_temperature,
-        denoising=recipe.denoising or 0,
-    )
-    task = task.trusting(batches.pool(0, 0))
     learner = Learner(
         model.config,
         model.weights if record.fine_tuned_from else {},  # This is how it tells a new model.
@@ -98,6 +88,16 @@ def _build_updater(
         seed=config.seed,
         language_pairs=len(data.pairs),
     )
+    batches = Batches(
+        data.corpora,
+        config.batch_tokens(ranks.device),
+        task.max_length,
+        config.seed,
+        padded=not learner.backend.mixes_lengths,
+        temperature=recipe.sampling_temperature,
+        denoising=recipe.denoising or 0,
+    )
+    task = task.trusting(batches.pool(0, 0))
     if record.recent:
         learner.restore(folder.learner_state(record.recent[-1]))
     return Updater(task, batches, learner, ranks, config)
@@ -157,7 +157,7 @@ def _describe_run(updater: Updater) -> str:
         shares[corpus.languages] += share
     several = len(shares) > 1
     names = ("-".join(pair) + f" ({share:.0%})" * several for pair, share in shares.items())
-    place = f"{ranks.device}, {learner.precision}"
+    place = f"{ranks.device}, {learner.backend.precision}"
     if ranks.count > 1:
         place += f", {ranks.count} ranks"
     if ranks.device == "cpu" and ranks.threads > 1:

@@ -13,8 +13,8 @@ from nmtkit.config.training import TrainingConfig
 from nmtkit.data.batches import Batch, Batches
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.backends import is_out_of_memory
-from nmtkit.kernels.cuda import PendingValues
+from nmtkit.kernels.cuda import Download
+from nmtkit.kernels.fallback import is_out_of_memory
 from nmtkit.train.learner import Learner
 from nmtkit.train.schedule import Progress
 from nmtkit.train.task import TrainingTask
@@ -65,7 +65,7 @@ class Updater:
         norm = self.learner.update(tokens, rate_share, epochs)
         progress.updates += 1
         result = UpdateResult(
-            tokens, PendingValues(loss), rate_share * self.learner.peak_rate, PendingValues(norm)
+            tokens, Download(loss), rate_share * self.learner.peak_rate, Download(norm)
         )
         self._unread.append(result)
         if len(self._unread) > self.learner.updates_ahead:

@@ -13,7 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import count, starmap
@@ -221,22 +221,20 @@ class _Parent:
         """Without a `method`, whether there is an aligner."""
         if not method:
             return self._aligner(direction) is not None
-        with self._engine.turn():
-            result = getattr(self._aligner(direction), method)(*arguments)
-            return list(result) if isinstance(result, Iterator) else result
+        result = getattr(self._aligner(direction), method)(*arguments)
+        return list(result) if isinstance(result, Iterator) else result
 
     def _score_all(self, direction: Direction) -> list[Floats]:
         time.sleep(_GATHERING)
         with self._lock:
             pairs, _ = self._gathered.pop(direction)
-        with self._engine.turn():
-            return self._engine.scorer(self._format(direction)).log_probs(pairs)
+        return self._engine.scorer(self._format(direction)).log_probs(pairs)
 
 
 class _Child:
     """Translates the blocks that it is sent, and is the `Engine` of its own pipeline."""
 
-    backlog, turn = 0, staticmethod(nullcontext)
+    backlog = 0
 
     def __init__(self) -> None:
         self._threads, self._lock = ThreadPoolExecutor(_ANY_NUMBER), threading.Lock()

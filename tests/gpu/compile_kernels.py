@@ -14,7 +14,7 @@ from triton.backends.compiler import GPUTarget
 
 from nmtkit.config.models import TransformerConfig
 from nmtkit.config.training import RecipeConfig
-from nmtkit.kernels import backends as selection
+from nmtkit.kernels import backends, fallback
 from nmtkit.kernels.gpu.layers import GpuKernels
 from nmtkit.kernels.interface import Choices, Lookup, Packed
 from nmtkit.models.stepping import build_model, stepping
@@ -39,7 +39,7 @@ triton.runtime.driver.set_active(
         get_current_target=lambda: GPUTarget("cuda", int(capability), 32),
     )
 )
-triton.JITFunction.__getitem__, selection.runs_triton = compile_only, lambda device: True
+triton.JITFunction.__getitem__, backends.runs_triton = compile_only, lambda *_: True
 
 config = TransformerConfig(
     **dict.fromkeys(("source_vocab_size", "target_vocab_size"), 8000),
@@ -58,3 +58,4 @@ ones = torch.ones(2, 2, dtype=torch.int64)
 states = steps.step(ones[0], *[Lookup(ones, ones[0], ones[0])] * 2)
 classes = np.zeros(config.target_vocab_size, np.int32)
 steps.head.top_k(states, 5, Choices(classes, np.ones((2, 261), bool), ones, ones, None))
+assert not fallback.failures

@@ -4,13 +4,14 @@ Triton then interprets its kernels, and a stand-in takes the place of CUDA graph
 """
 
 import os
+from contextlib import ExitStack
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from nmtkit.kernels import backends as selection
+from nmtkit.kernels import backends, fallback
 from nmtkit.kernels.cuda import Graphs
 
 DEVICE = os.environ.get("NMTKIT_TEST_DEVICE", "cpu")
@@ -33,18 +34,24 @@ class StandInGraph(TorchDispatchMode):
                 interpret(*arguments, **constants)
             self.calls.append((interpret, arguments, constants, ()))
 
-        with pytest.MonkeyPatch.context() as patch, self:
+        with ExitStack() as stack:
+            stack.callback(self.undo)
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setattr(GridExecutor, "__call__", launch)
             for method in "numpy", "tolist":
                 patch.setattr(torch.Tensor, method, None)
             patch.setattr(torch, "from_numpy", None)
-            work()
-        for tensor, values in reversed(self.before):
-            tensor.data.copy_(values)
+            with self:
+                self.result = work()
+
+    def undo(self):
+        for storage, values in reversed(self.before):
+            storage.copy_(values)
 
     def keep(self, arguments):
         tensors = [each for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)]
-        self.before += [(tensor, tensor.detach().clone()) for tensor in tensors]
+        with _disable_current_modes():
+            self.before += [(each := x.untyped_storage(), each.clone()) for x in tensors]
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         options = options or {}
@@ -73,11 +80,16 @@ class StandInGraph(TorchDispatchMode):
 def device(monkeypatch):
     pytest.importorskip("triton")
     if DEVICE == "cpu":
-        monkeypatch.setattr(selection, "runs_triton", lambda device: True)
-        monkeypatch.setattr(Graphs, "_capture", lambda _, work: StandInGraph(work))
+        monkeypatch.setattr(backends, "runs_triton", lambda *_: True)
+        monkeypatch.setattr("nmtkit.engine.recorded._FEWEST_ROWS", 4)
+        monkeypatch.setattr("nmtkit.engine.neural._GPU_WORKERS", 1)  # The interpreter needs that.
+        monkeypatch.setattr(Graphs, "_capture", lambda _, work: (g := StandInGraph(work), g.result))
     else:
-        assert selection.runs_triton(selection.resolve_device(DEVICE))
-    return DEVICE
+        assert backends.runs_triton(backends.resolve_device(DEVICE), "bf16")
+    yield DEVICE
+    given_up = dict(fallback.failures)  # Or a broken kernel would pass as the reference.
+    fallback.failures.clear()
+    assert not given_up
 
 
 @pytest.fixture

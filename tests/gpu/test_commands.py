@@ -3,15 +3,14 @@
 import json
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 from nmtkit import Translator
-from nmtkit.kernels import backends as selection
-from nmtkit.kernels.cuda import Graphs
+from nmtkit.kernels import backends
 from nmtkit.train.learner import Learner
 
 SMALL = (
@@ -27,7 +26,7 @@ def column(run, key):
 
 def on_the_cpu(function, *arguments, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "runs_triton", lambda _: False)
+        patch.setattr(backends, "runs_triton", lambda *_: False)
         return function(*arguments, **options)
 
 
@@ -70,30 +69,14 @@ def test_a_run_moves_between_devices_through_bad_updates_and_a_lack_of_memory(
         assert column(tmp_path / "moved", key) == wanted
 
 
-def test_a_translator_gives_the_lines_of_the_cpu(device, make_checkpoint, replays):
-    model = make_checkpoint(encoder_layers=1, decoder_layers=1, heads=1)
+@pytest.mark.parametrize("settings", [{"positions": "relative"}, {"lead_in_id": 5}], ids=str)
+def test_a_translator_gives_the_lines_of_the_cpu(device, make_checkpoint, replays, settings):
+    model = make_checkpoint(encoder_layers=1, decoder_layers=1, heads=1, **settings)
     options = {"precision": "fp32", "threads": 1, "beam": 2, "max_len_a": 0, "max_len_b": 3}
     lines = ["A dog runs.", "", "Two cats sleep."]
     wanted = on_the_cpu(Translator, model, device="cpu", **options).translate(lines)
     assert Translator(model, device=device, batch_size=2, **options).translate(lines) == wanted
     assert replays
-
-
-def test_threads_that_share_a_translator_take_turns(device, make_checkpoint, monkeypatch):
-    run, busy = Graphs.run, threading.Lock()
-
-    def alone(graphs, key, work):
-        assert busy.acquire(blocking=False)
-        work() if device == "cpu" else run(graphs, key, work)  # The stand-in is for one thread.
-        busy.release()
-
-    monkeypatch.setattr(Graphs, "run", alone)
-    model = make_checkpoint(encoder_layers=1, decoder_layers=1, heads=1)
-    options = {"precision": "fp32", "batch_size": 1, "beam": 1, "max_len_a": 0, "max_len_b": 2}
-    translator = Translator(model, device=device, **options)
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(translator.translate, [["A dog runs."]] * 2)
-    assert first == second != [""]
 
 
 def test_a_model_learns_there_by_default(card, request):
@@ -106,6 +89,36 @@ def lines(corpus):
     return (corpus / "test.en").read_text().splitlines()
 
 
+# Nats a token: the worst hypothesis and the mean. Leaving one key out of attention breaks both.
+BOUNDS = {"fp32": (1e-4, 2e-5), "bf16": (0.05, 0.01)}
+
+
+def assert_scores(translator, reference, lines, precision):
+    """Whichever hypotheses the search finds, the CPU must give them the same scores."""
+    searches, submit = [], translator.engine.submit
+
+    def watched(requests, *arguments):
+        futures = submit(requests, *arguments)
+        searches.extend(zip(requests, futures, strict=True))
+        return futures
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(translator.engine, "submit", watched)
+        scores = [best.score for best, *_ in translator.stream(lines)]
+    found = [(request, each) for request, future in searches for each in future.result()]
+    pairs = [request.pair._replace(target=each.tokens) for request, each in found]
+    forced = reference.engine.scorer(found[0][0].format).log_probs(pairs)
+    errors = [
+        abs(each.log_prob - wanted.sum()) / len(wanted)
+        for (_, each), wanted in zip(found, forced, strict=True)
+    ]
+    print("ERRORS", precision, max(errors), np.mean(errors), file=open("/tmp/errors", "a"))
+    assert len(errors) >= len(lines)
+    assert max(errors) < BOUNDS[precision][0] and np.mean(errors) < BOUNDS[precision][1]
+    return scores
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
 @pytest.mark.parametrize(
     "options",
     [
@@ -120,28 +133,42 @@ def lines(corpus):
     ],
     ids=str,
 )
-def test_each_feature_gives_the_lines_of_the_cpu(card, request, lines, options):
+def test_each_feature_scores_as_on_the_cpu(card, request, lines, options, precision):
     options = dict(options)
     models = [request.getfixturevalue("trained_model")] * options.pop("members", 1)
-    wanted = Translator(models, device="cpu", precision="fp32", threads=1, **options)
-    wanted = wanted.translate(lines)
-    for precision, least in ("fp32", 0.95), ("bf16", 0.6):
-        translator = Translator(models, device=card, precision=precision, **options)
-        for _ in range(2):  # Another thread then replays the graphs.
-            alike = sum(map(str.__eq__, translator.translate(lines), wanted))
-            assert alike >= least * len(lines) or (precision == "bf16" and "sampling" in options)
+    reference = Translator(models, device="cpu", precision="fp32", threads=1, **options)
+    wanted = np.mean([best.score for best, *_ in reference.stream(lines)])
+    translator = Translator(models, device=card, precision=precision, **options)
+    for _ in range(2):  # Other threads then replay the graphs.
+        found = assert_scores(translator, reference, lines, precision)
+        if "sampling" not in options or precision == "fp32":
+            assert np.mean(found) == pytest.approx(wanted, abs=BOUNDS[precision][1] * 4)
 
 
+@pytest.mark.parametrize("precision", BOUNDS)
 @pytest.mark.parametrize("triton", [True, False])
-def test_each_architecture_scores_as_on_the_cpu(card, any_checkpoint, lines, monkeypatch, triton):
-    def scores(on):
-        translator = Translator(any_checkpoint, device=on, precision="fp32", threads=1, max_len_a=0)
-        return [best.log_prob for [best] in translator.stream(lines)]
+def test_each_architecture_scores_as_on_the_cpu(
+    card, any_model_checkpoint, lines, monkeypatch, triton, precision
+):
+    options = {"threads": 1, "max_len_a": 0, "raw": True}
+    reference = Translator(any_model_checkpoint, device="cpu", precision="fp32", **options)
+    monkeypatch.setattr(backends, "runs_triton", lambda *_: triton)
+    translator = Translator(any_model_checkpoint, device=card, precision=precision, **options)
+    assert_scores(translator, reference, lines, precision)
 
-    wanted = on_the_cpu(scores, "cpu")
-    monkeypatch.setattr(selection, "runs_triton", lambda _: triton)
-    alike = sum(abs(own - other) < 0.01 for own, other in zip(scores(card), wanted, strict=True))
-    assert alike >= 0.9 * len(lines)  # Rounding may settle a near tie.
+
+def test_threads_share_a_translator_while_graphs_are_recorded(card, request, lines):
+    model = request.getfixturevalue("trained_model")
+    options = {"precision": "fp32", "print_alignment": True}
+    wanted = [best.score for [best] in Translator(model, device="cpu", **options).stream(lines)]
+    translator = Translator(model, device=card, **options)
+
+    def scores(count):
+        return [best.score for [best] in translator.stream(lines[:count])]
+
+    with ThreadPoolExecutor(8) as pool:
+        for found in pool.map(scores, [*range(1, len(lines))] * 2):
+            assert found == pytest.approx(wanted[: len(found)], abs=1e-3)
 
 
 def test_a_gpu_that_is_short_of_memory_still_translates(card, make_checkpoint, lines, caplog):
@@ -164,3 +191,18 @@ def test_a_torchrun_of_two_gpus_trains(card, data_folder, tmp_path):
     flags = *SMALL, "--max-update", 30, "--max-tokens", 512, "--save-dir", tmp_path
     subprocess.run([*launcher, "-m", "nmtkit", "train", data_folder, *map(str, flags)], check=True)
     assert column(tmp_path, "loss")[-1] < column(tmp_path, "loss")[0]
+
+
+def test_info_says_what_runs_here_and_how_fast(nmtkit, monkeypatch):
+    monkeypatch.setattr("nmtkit.cli.device_report._SECONDS", 0.01)
+    found = json.loads(nmtkit("info", "--device", "--json").stdout)
+    if torch.cuda.is_available():
+        assert found["device"] == "cuda, because torch finds a GPU"
+        assert found["check"].endswith("graphs") and "unknown" not in found["gpu_software"]
+        assert found["training"] == found["translation"] == "bf16, Triton kernels, in CUDA graphs"
+    else:
+        assert found["device"].startswith("cpu, because ")
+        assert found["training"].endswith("compiled kernels")
+    for speed in "training_speed", "decoding_speed":
+        assert int(found[speed].split()[0].replace(",", "")) > 0
+    assert "takes no PATH" in nmtkit("info", "folder", "--device", fails=True).stderr

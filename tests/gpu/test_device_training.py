@@ -9,7 +9,7 @@ from torch.autograd.graph import get_gradient_edge
 
 from nmtkit.config.models import PRESETS, family_of
 from nmtkit.config.training import RecipeConfig
-from nmtkit.kernels import backends as selection
+from nmtkit.kernels import backends
 from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.interface import Packed
 from nmtkit.kernels.trainable import AutogradKernels, Objective
@@ -32,7 +32,7 @@ def make_learner(device):
             source_vocab_size=40, target_vocab_size=40, **PRESETS[arch] | shape
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(selection, "runs_triton", lambda _: triton)
+            patch.setattr(backends, "runs_triton", lambda *_: triton)
             return Learner(config, {}, RecipeConfig(**{"precision": "fp32"} | recipe), on)
 
     return make
@@ -88,7 +88,9 @@ def test_gradients_without_an_encoder(make_learner, replays, settings, triton, r
     own, other = make_learner(settings, triton=triton), make_learner(settings, "cpu", False)
     pairs = Pairs(Packed.of([[]] * 35), inputs, np.roll(inputs.ids, 1))
     if not triton:
-        own._machine = Gpu(own._config, own._optimizer, triton=False)
+        own._machine = Gpu(
+            own._config, own.backend._replace(kernels=AutogradKernels), own._optimizer
+        )
     for seed in range(3 if recorded else 1):
         losses = [each._machine.run(pairs, seed, 0.0, Objective(0.1)) for each in (own, other)]
         assert float(losses[0]) == pytest.approx(losses[1], 1e-4)
@@ -106,7 +108,7 @@ def test_gradients_in_half_precision(card, make_learner, settings, precision, tr
 
 @pytest.mark.parametrize("objective", [None, Objective(0.1), Objective(0.1, 4.0)])
 def test_the_loss_and_its_gradient(device, objective):
-    from nmtkit.kernels.gpu.training import GpuTrainingKernels
+    from nmtkit.kernels.gpu.layers import GpuTrainingKernels
     from nmtkit.kernels.interface import LinearSpec, Weight
     from nmtkit.kernels.trainable import Parameter
 
@@ -188,16 +190,12 @@ def test_the_host_never_waits_within_an_update(card, make_learner, replays):
 
 
 def test_a_graph_outlives_the_others(card):
-    x, results = torch.randn(64, 8192, device=card), torch.zeros(64, 64, device=card)
-
-    def work():
-        results.copy_(x @ x.T)
-
-    kept = Graphs(x.device)
-    for graphs in [kept, *(Graphs(x.device) for _ in range(40))]:  # More than torch has streams.
+    random, device = np.random.default_rng(1), torch.empty(0, device=card).device
+    kept = Graphs(device)
+    for graphs in [Graphs(device), kept, *(Graphs(device) for _ in range(40))]:
         for _ in range(2):
-            graphs.run(None, work)
+            graphs.run(None, lambda x: x @ x.T, random.random((64, 8192), np.float32))
+    del graphs
     torch.cuda.empty_cache()
-    x.normal_()
-    kept.run(None, work)
-    torch.testing.assert_close(results, x @ x.T, atol=1e-2, rtol=1e-4)
+    x = random.random((64, 8192), np.float32)
+    np.testing.assert_allclose(kept.run(None, pytest.fail, x).cpu(), x @ x.T, rtol=1e-4)

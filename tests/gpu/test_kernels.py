@@ -162,16 +162,16 @@ def test_a_row_that_overflowed_offers_nothing(device, value):
 
 
 def test_dropout_draws_one_mask_for_both_passes(both):
-    from nmtkit.kernels.gpu.dropout import Dropout, Mask
+    from nmtkit.kernels.gpu.dropout import FusedDropout, Mask
 
     device, dtype = both[0].device, both[0].dtype
     x = torch.ones(50, 100, device=device, dtype=dtype, requires_grad=True)
     residual = torch.full(x.shape, 3.0, device=device, requires_grad=True)
     mask = Mask(torch.tensor(0.2, device=device), torch.tensor(5 << 32, device=device), 1)
-    (y := Dropout.apply(x, residual, mask)).sum().backward()
+    (y := FusedDropout.apply(x, residual, mask)).sum().backward()
     assert y.unique().tolist() == pytest.approx([3, 4.25])
     torch.testing.assert_close(x.grad, (y - 3).to(dtype))
     assert (residual.grad == 1).all()
-    kept, other = y > 3, Dropout.apply(x, None, mask._replace(number=2)) > 0
+    kept, other = y > 3, FusedDropout.apply(x, None, mask._replace(number=2)) > 0
     for share, wanted in (kept, 0.8), (kept & other, 0.64), (kept[:, 1:] & kept[:, :-1], 0.64):
         assert share.float().mean().item() == pytest.approx(wanted, abs=0.03)

@@ -5,8 +5,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from nmtkit.kernels.gpu.launching import launch
-from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST, at_distance, padded_width, read
+from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST, at_distance, launch, padded_width, read
 from nmtkit.kernels.interface import AttentionSpec
 
 _BLOCK = 32
@@ -24,6 +23,7 @@ def attend_to_entries(
     """`biases` is [2 reach + 1, heads], by distance."""
     contexts, width = queries.new_empty(queries.shape), queries.shape[1] // spec.heads
     launch(
+        "cached_attention",
         _attend,
         (len(queries), spec.heads),
         *(queries, cache, table, rows, lengths, biases, contexts, table.stride(0), spec.scale),

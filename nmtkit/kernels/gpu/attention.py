@@ -12,8 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from nmtkit.kernels.gpu.launching import launch
-from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST, at_distance, padded_width, read, write
+from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST, at_distance, launch, padded_width, read, write
 from nmtkit.kernels.interface import AttentionSpec
 
 _BLOCK = constexpr(32)  # About a sentence.
@@ -67,6 +66,7 @@ def _launch(
 ) -> None:
     width = queries.shape[1] // spec.heads
     launch(
+        "attention",
         kernel,
         (triton.cdiv(count, _BLOCK.value), spec.heads),
         *(queries, keys_values, *rest, count, spec.scale),

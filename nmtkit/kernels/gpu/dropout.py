@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from nmtkit.kernels.gpu.launching import launch
+from nmtkit.kernels.gpu.tiles import launch
 
 _BLOCK = constexpr(2048)
 
@@ -21,7 +21,7 @@ class Mask(NamedTuple):
     number: int  # Within the step.
 
 
-class Dropout(torch.autograd.Function):
+class FusedDropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, residual: Tensor | None, mask: Mask) -> Tensor:
         ctx.mask, ctx.dtype = mask, x.dtype
@@ -37,7 +37,7 @@ def _apply(x: Tensor, residual: Tensor | None, mask: Mask, dtype: torch.dtype) -
     out = x.new_empty(x.shape, dtype=dtype)
     added = None if residual is None else residual.contiguous()
     grid = (triton.cdiv(x.numel(), _BLOCK.value),)
-    launch(_drop, grid, x.contiguous(), added, out, *mask, x.numel())
+    launch("dropout", _drop, grid, x.contiguous(), added, out, *mask, x.numel())
     return out
 
 

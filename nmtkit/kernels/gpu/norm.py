@@ -8,8 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from nmtkit.kernels.gpu.launching import launch
-from nmtkit.kernels.gpu.tiles import padded_width, read, write
+from nmtkit.kernels.gpu.tiles import launch, padded_width, read, write
 
 _NUMBERS_IN_A_BLOCK = 4096
 
@@ -25,7 +24,7 @@ class Normalize(torch.autograd.Function):
         ctx.grid = (triton.cdiv(len(x), block),)
         ctx.settings = len(x), float(epsilon), bias is not None, len(gain), padded, block
         ctx.save_for_backward(x, gain)
-        launch(_normalize, ctx.grid, x, gain, bias, out, *ctx.settings)
+        launch("norm", _normalize, ctx.grid, x, gain, bias, out, *ctx.settings)
         return out
 
     @staticmethod
@@ -33,7 +32,7 @@ class Normalize(torch.autograd.Function):
         x, gain = ctx.saved_tensors
         of_x, by_block = torch.empty_like(x), x.new_empty((*ctx.grid, 2, len(gain)))
         pull = gradients[0].contiguous()
-        launch(_norm_gradient, ctx.grid, x, gain, pull, of_x, by_block, *ctx.settings)
+        launch("norm", _norm_gradient, ctx.grid, x, gain, pull, of_x, by_block, *ctx.settings)
         of_gain, of_bias = by_block.sum(0).to(gain.dtype)
         return of_x, of_gain, of_bias if ctx.needs_input_grad[2] else None, None, None
 

@@ -1,12 +1,32 @@
-"""What the kernels share: reading and writing `width` columns of some rows."""
+"""What the kernels share: being launched, and reading and writing `width` columns of rows."""
 
+from typing import Any
+
+import torch
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from nmtkit.kernels import fallback
+
 # A running maximum starts here. From -inf, a block with nothing visible would give NaN.
 LOWEST = constexpr(-1e30)
 HIDDEN = constexpr(float("-inf"))
+
+
+def launch(
+    part: str, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
+) -> None:
+    """`part` is given up if the kernel does not compile for these arguments, or does not fit."""
+    try:
+        # Triton uses the thread's current device, wherever the tensors are.
+        with torch.cuda.device_of(arguments[0]):
+            kernel[grid](*arguments, **constants)
+    except Exception as error:
+        if fallback.is_out_of_memory(error):
+            raise
+        fallback.give_up({part: fallback.summary_of(error)})
+        raise fallback.KernelError from error
 
 
 def padded_width(width: int) -> int:

@@ -6,8 +6,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from nmtkit.kernels.gpu.launching import launch
-from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST
+from nmtkit.kernels.gpu.tiles import HIDDEN, LOWEST, launch
 from nmtkit.kernels.trainable import Objective
 
 _LANES = constexpr(1024)
@@ -24,6 +23,7 @@ def best_tokens(
     log_probs = logits.new_empty((count, k), dtype=torch.float32)
     tokens, normalizers = torch.empty_like(log_probs, dtype=torch.int32), log_probs.new_empty(count)
     launch(
+        "top_k",
         _best_tokens,
         (count,),
         *(logits, classes, allowed, banned, log_probs, tokens, normalizers, k, banned.shape[1]),
@@ -41,6 +41,7 @@ def differentiate(
     passes, count, size = logits.shape
     losses = logits.new_empty(count, dtype=torch.float32)
     launch(
+        "loss",
         _differentiate,
         (count,),
         *(logits, labels, loss_scale, losses, count, *objective),
