@@ -26,7 +26,7 @@ from nmtkit.kernels.trainable import AutogradKernels, Objective, Parameter
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def replaces(reference: Method, part: str) -> Callable[[Method], Method]:
+def replaces(reference: Callable[..., Any], part: str) -> Callable[[Method], Method]:
     """The method takes the place of `reference` for as long as the kernels of `part` work."""
 
     def decorate(tuned: Method) -> Method:
