@@ -1,4 +1,4 @@
-# The interpreter from which .venv is made: 3.11 or newer.
+# The interpreter from which .venv is made: 3.15 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
 # Each stamp says that an installation finished, and is stale once one of these files changes.
@@ -31,7 +31,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Over an hour on two cores. docs/speed.md says what it needs, and how to run parts.
+# Over an hour on two cores. docs/results.md says what it needs, and how to run parts.
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/preparation.py
 	$(BIN)/python benchmarks/translation.py
@@ -55,8 +55,8 @@ gpu-kit:
 		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 $(KIT_PACKAGES)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
-		"nmtkit needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit( \
+		"nmtkit needs Python 3.15 or newer. Name one, as in: make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: $(BIN)/pip $(REQUIREMENTS)

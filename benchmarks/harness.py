@@ -20,7 +20,7 @@ class Measured(NamedTuple):
 
 def corpora():
     if not (folder := os.environ.get("NMTKIT_DATA")):
-        sys.exit("Set NMTKIT_DATA to the folder of real corpora; docs/speed.md lists them.")
+        sys.exit("Set NMTKIT_DATA to the folder of real corpora; docs/results.md lists them.")
     return Path(folder).resolve()
 
 
