@@ -36,7 +36,7 @@ def distribution_chart(analysis: Analysis) -> Figure:
     label, edges, shares = analysis.labels[RANKING_METRIC], np.linspace(0, 100, 11), {}
     for system in analysis.systems:
         counts, _ = np.histogram([each.rank_value for each in analysis.worst_first(system)], edges)
-        shares[system] = counts / max(counts.sum(), 1)
+        shares[system] = counts / max(int(counts.sum()), 1)
     figure, axes = _chart(f"Sentences by {label}", edges[1:] - 5, shares)
     axes.set(xlabel=f"sentence {label}", ylabel="share of sentences")
     axes.axvspan(0, analysis.config.bad_below, color="#cf2e2e", alpha=0.08, linewidth=0)

@@ -347,5 +347,5 @@ class Recurrent:
 
 def _own_tokens(sources: Packed) -> Lookup:
     """Row s looks at sentence s."""
-    table = sources.offsets[:-1, None] + np.arange(sources.lengths.max(), dtype=np.int32)
+    table = np.add.outer(sources.offsets[:-1], np.arange(sources.lengths.max(), dtype=np.int32))
     return Lookup(table, np.arange(len(table), dtype=np.int32), sources.lengths)

@@ -232,7 +232,7 @@ class Transformer:
         queries = queries.reshape(len(queries), heads, -1).transpose(1, 0, 2)
         keys = memory.reshape(len(memory), 2 * heads, -1)[:, :heads]
         scores = queries @ keys.transpose(1, 2, 0) * self.config.attention_scale
-        weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+        weights: Floats = np.exp(scores - scores.max(axis=2, keepdims=True))
         return weights / weights.sum(axis=2, keepdims=True)
 
     def _with_lead_in(self, inputs: Packed) -> tuple[Packed, Callable[[Array], Array]]:

@@ -77,7 +77,7 @@ def _rounded(matrix: Floats) -> tuple[np.ndarray, Floats, Floats]:
     return np.rint(balanced, out=balanced).astype(np.int8), rows, columns
 
 
-def _positive(scales: Floats) -> Floats:
+def _positive(scales: np.ndarray) -> Floats:
     return np.where(scales > 1e-30, scales, np.float32(1))
 
 

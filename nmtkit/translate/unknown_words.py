@@ -138,7 +138,7 @@ class LetterFiller:
             texts = [before + head[:1] + (head[1:] + self.letters[c] + tail).lower() for c in close]
             pairs = [TokenPair(sentence.ids, ids) for ids in self._target.encode(texts)]
             for each, log_probs in zip(close, self._scorer.log_probs(pairs), strict=True):
-                scores[each] += log_probs[:-1].sum()
+                scores[each] += log_probs[:-1].sum().item()
         return max(close, key=scores.__getitem__, default=None)
 
     def _evidence(self, head: str, letter: str, tail: str) -> float:

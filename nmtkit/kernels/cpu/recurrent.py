@@ -172,7 +172,8 @@ def attend(
 
 def position_fractions(x: Floats, vector: Floats) -> Floats:
     """sigmoid(vector · x), [N, 1]. A matrix product's rounding would depend on N."""
-    return 0.5 + 0.5 * np.tanh((x * vector).sum(axis=1, keepdims=True) / 2)
+    signed: Floats = np.tanh((x * vector).sum(axis=1, keepdims=True) / 2)
+    return 0.5 + 0.5 * signed
 
 
 class Int8Recurrence:

@@ -90,7 +90,7 @@ class Operations:
     def cached_attention(self, relative: bool = True) -> Operation:
         """Four hypotheses read each sentence."""
         attention = self.kernels.attention(self._attention_spec(relative))
-        table = self._offsets[:-1, None] + np.arange(self._lengths.max(), dtype=np.int32)
+        table = np.add.outer(self._offsets[:-1], np.arange(self._lengths.max(), dtype=np.int32))
         rows = np.arange(len(table), dtype=np.int32).repeat(4)
         inputs = self._normal(len(rows), WIDTH), self._normal(self._count, 2 * WIDTH)
         lookup = Lookup(table, rows, self._lengths[rows])
