@@ -36,9 +36,8 @@ from nmtkit.kernels.cpu.simd import (
 )
 from nmtkit.kernels.interface import Floats, Ints
 
-TILE = 6  # Rows multiplied at once.
 # Rows taken through a layer together: their bytes stay in the second-level cache.
-BLOCK = 40 * TILE
+BLOCK = 240
 IDENTITY, RELU, SWISH, GELU = range(4)
 _SIGNS = np.array([[-1 if lane & d else 1 for lane in range(LANES)] for d in (1, 2, 4, 8)], "f4")
 # The share of inputs in use at which the dense product becomes as quick.
@@ -53,12 +52,12 @@ def _vnni(builder: Any, sums: Any, weights: Any, inputs: Any) -> Any:
 
 
 def _avx2(builder: Any, sums: Any, weights: Any, inputs: Any) -> Any:
-    # pmaddubsw takes one side unsigned and saturates at 16 bits. Moving the inputs' signs to
-    # the weights keeps both sides within 127, and so a pair of products within range.
+    # pmaddubsw takes one side unsigned and saturates at 16 bits. Moving the weights' signs to
+    # the inputs keeps both sides within 127, and so a pair of products within range.
     octets, words = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
     weights, inputs = builder.bitcast(weights, octets), builder.bitcast(inputs, octets)
-    sizes = call(builder, "llvm.abs.v32i8", octets, inputs, ir.IntType(1)(0))
-    signed = call(builder, "llvm.x86.avx2.psign.b", octets, weights, inputs)
+    sizes = call(builder, "llvm.abs.v32i8", octets, weights, ir.IntType(1)(0))
+    signed = call(builder, "llvm.x86.avx2.psign.b", octets, inputs, weights)
     pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", words, sizes, signed)
     fours = call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, words([1] * 16))
     return builder.add(sums, fours)
@@ -85,7 +84,8 @@ _emit, _REGISTER_LANES = next(
 )
 
 AVAILABLE = _emit is not None
-# Outputs computed at once, such that six rows of sums fit in the registers.
+# Rows and outputs computed at once, such that their sums fit in the registers that are left.
+TILE = 4 if _emit is _avx2 else 6
 PANEL = 4 * LANES if _REGISTER_LANES == 16 else LANES
 # VNNI takes one side unsigned, so weights are stored with this added.
 WEIGHT_OFFSET = 128 if _emit is _vnni else 0
@@ -218,8 +218,9 @@ def multiply(
             s1 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + 1]), PANEL)
             s2 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + 2]), PANEL)
             s3 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + 3]), PANEL)
-            s4 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + 4]), PANEL)
-            s5 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + 5]), PANEL)
+            # In a tile of four, these two are never written, and the compiler drops them.
+            s4 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + TILE - 2]), PANEL)
+            s5 = splat_lanes(np.int32(-WEIGHT_OFFSET * row_sums[row + TILE - 1]), PANEL)
             for group in range(groups):
                 prefetch(lines, (ahead + group, 0))
                 w = load_lanes(panels, (panel, group, 0), PANEL)
@@ -227,8 +228,8 @@ def multiply(
                 s1 = _dot4(s1, w, splat_lanes(fours[np.uint64(row + 1), group], PANEL))
                 s2 = _dot4(s2, w, splat_lanes(fours[np.uint64(row + 2), group], PANEL))
                 s3 = _dot4(s3, w, splat_lanes(fours[np.uint64(row + 3), group], PANEL))
-                s4 = _dot4(s4, w, splat_lanes(fours[np.uint64(row + 4), group], PANEL))
-                s5 = _dot4(s5, w, splat_lanes(fours[np.uint64(row + 5), group], PANEL))
+                s4 = _dot4(s4, w, splat_lanes(fours[np.uint64(row + TILE - 2), group], PANEL))
+                s5 = _dot4(s5, w, splat_lanes(fours[np.uint64(row + TILE - 1), group], PANEL))
             ahead = min(ahead + groups, stop - groups)
             scale = load_lanes(affine, (panel, 0, 0), PANEL)
             bias = load_lanes(affine, (panel, 1, 0), PANEL)
@@ -237,8 +238,9 @@ def multiply(
             _write_scaled(s1, scale * scales[row + 1], bias, add, out, (row + 1, column))
             _write_scaled(s2, scale * scales[row + 2], bias, add, out, (row + 2, column))
             _write_scaled(s3, scale * scales[row + 3], bias, add, out, (row + 3, column))
-            _write_scaled(s4, scale * scales[row + 4], bias, add, out, (row + 4, column))
-            _write_scaled(s5, scale * scales[row + 5], bias, add, out, (row + 5, column))
+            if TILE == 6:
+                _write_scaled(s4, scale * scales[row + 4], bias, add, out, (row + 4, column))
+                _write_scaled(s5, scale * scales[row + 5], bias, add, out, (row + 5, column))
 
 
 @inline
