@@ -115,6 +115,8 @@ class Beams(NamedTuple):
     ) -> "Beams":
         links = np.arange(1, entries // PAGE + 2, dtype=np.int32)
         links[-2:] = NO_PAGE, 0
+        # Rows are mostly empty. At a power of two apart, their starts would share few cache sets.
+        length, source_length = ((size + 15) // 32 * 32 + 16 for size in (length, source_length))
         return cls(
             slots=np.zeros(slots, SLOT),
             sources=np.zeros((slots, source_length), np.int32),
