@@ -19,21 +19,21 @@ from nmtkit.models.inputs import InputFormat
 from nmtkit.models.stepping import Model, stepping
 from nmtkit.models.transformer import Transformer
 from nmtkit.search.distributions import Ensemble
-from nmtkit.search.host import HostSlots
 from nmtkit.search.interface import Request, Steps
-from nmtkit.search.search import Search, ShrinkingSearch, SlotsKind
+from nmtkit.search.search import Search, ShrinkingSearch
 from nmtkit.search.state import Capacity
 from nmtkit.search.token_filter import TokenFilter
 from nmtkit.text.tokenizer import Tokenizer
 
 # Numbers in one worker's cache if every sentence ran to its limit. A fifth of it is usual.
 _CPU_CACHE_BUDGET = 1 << 28
-# A GPU's memory is taken at once. It gets no more than sentences of usual length would reserve.
-_GPU_BYTES_PER_CACHED_NUMBER = 16
+# A GPU's memory is taken at once. A worker gets no more than usual sentences would reserve.
+_GPU_BYTES_PER_CACHED_NUMBER = 32
 _GPU_ENTRIES_PER_ROW = 256
 # Hypotheses in a worker's full beams. Fewer wait for weights; more overflow a CPU's caches.
 _CPU_ROWS, _GPU_ROWS = 288, 4096
-_GPU_WORKERS, _DEVICE_SEARCH = 2, False
+# A GPU computes one worker's step while the others advance their searches.
+_GPU_WORKERS = 3
 # A narrower model gets more of them on a CPU, or its workers would mostly be trading the GIL.
 _USUAL_WIDTH, _MOST_GROWTH = 512, 4
 
@@ -41,7 +41,7 @@ _USUAL_WIDTH, _MOST_GROWTH = 512, 4
 class NeuralEngine:
     """An `Engine` over one model or an ensemble. Requests with equal options share its batches.
 
-    `phrases` says whether requests will need to have some, which costs memory and speed on a GPU.
+    `phrases` says whether requests will need to have some, even if a GPU has little room for that.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class NeuralEngine:
         # Apart from the engine: through a cycle, a GPU's memory would outlive it.
         self._searches = _Searches(self.models, target, backend, config.batch_size, phrases)
         self.takes_constraints = self._searches.takes_constraints
-        workers = config.cores if on_cpu else _GPU_WORKERS
+        workers = config.cores if on_cpu else min(config.cores, _GPU_WORKERS)
         self.backlog = workers * 4 * self._searches.slots(config)
         self.batch_invariant = backend.precision == "int8"
         # On a GPU, one batch at a time would leave most slots empty.
@@ -103,8 +103,11 @@ class _Searches(NamedTuple):
     phrases: bool
 
     def takes_constraints(self, options: SearchConfig) -> bool:
-        """Room for them costs a CPU nothing until it is touched."""
-        return self.phrases or (self.backend.device == "cpu" and not self._on_device(options))
+        """Room for the widest beam costs a CPU nothing until it is touched."""
+        if self.phrases or self.backend.device == "cpu":
+            return True
+        widest = Capacity.of(1, 0, MAX_POSITIONS, MAX_POSITIONS - 1, options)
+        return widest.entries <= self._cache_entries(_GPU_ROWS)
 
     def slots(self, options: SearchConfig) -> int:
         growth = _USUAL_WIDTH / max(model.config.width for model in self.models)
@@ -125,26 +128,9 @@ class _Searches(NamedTuple):
     ) -> Search[Found]:
         limits = slots, round(entries_per_slot * slots), MAX_POSITIONS, MAX_POSITIONS - 1
         capacity = Capacity.of(*limits, options, self.takes_constraints(options))
-        backend = (
-            self.backend._replace(records_graphs=False)
-            if self._on_device(options)
-            else self.backend
-        )
-        steps = [steps_for(model, backend, capacity.entries) for model in self.models]
-        kind: SlotsKind = HostSlots
-        if self._on_device(options):
-            from nmtkit.search.device import DeviceSlots
-
-            kind = DeviceSlots
+        steps = [steps_for(model, self.backend, capacity.entries) for model in self.models]
         model = steps[0] if len(steps) == 1 else Ensemble(steps)
-        return Search(model, token_filter, options, capacity, kind)
-
-    def _on_device(self, options: SearchConfig) -> bool:
-        return (
-            _DEVICE_SEARCH
-            and self.backend.records_graphs
-            and not (self.phrases or options.sampling)
-        )
+        return Search(model, token_filter, options, capacity)
 
     def _cache_entries(self, rows: int) -> int:
         entry_size = sum(model.config.entry_size for model in self.models)

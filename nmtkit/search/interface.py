@@ -43,7 +43,7 @@ class Request(NamedTuple):
     phrases: Sequence[Sequence[int]] = ()  # The translation holds each of these.
     seed: Sequence[int] = ()
     exact: bool = False  # Nothing is pruned, and all finished hypotheses are returned.
-    wider: int = 0  # Hypotheses beyond the usual beam. Only the host's search takes any.
+    wider: int = 0  # Hypotheses beyond the usual beam.
     allows_unknown: bool = False  # Whether it may write the unknown token for a missing letter.
 
 
@@ -51,24 +51,3 @@ class Hypothesis(NamedTuple):
     tokens: list[int]  # Without the end token.
     log_prob: float  # With the end token's.
     looped: bool  # The search steered it out of a loop.
-
-
-class Opened(NamedTuple):
-    """The cache entries of new requests."""
-
-    entries: Ints  # Of all their source tokens, in order.
-    rows: Ints  # Each one's, in the tables below.
-    ancestors: Ints  # Of a decoder prompt's tokens before its last.
-    sources: Ints
-
-
-class Slots(Protocol):
-    """The hypotheses of the requests that are being searched, on the host or on a device."""
-
-    def open(
-        self, slots: Ints, requests: Sequence[Request], sources: Packed, prompts: Packed
-    ) -> Opened:
-        """Start one empty hypothesis in each of these free slots, after its decoder prompt."""
-
-    def step(self) -> list[tuple[int, list[Hypothesis]]]:
-        """Extend all hypotheses, and free the slots that are found complete."""

@@ -1,4 +1,4 @@
-"""A step on the host: `expand` lists what may be said next, and `advance` keeps the best."""
+"""A step of the search: `expand` lists what may be said next, and `advance` keeps the best."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from nmtkit.search.state import NO_PAGE, Beams, Rules, free_entries, margin_of, 
 from nmtkit.search.token_filter import AFTER_PHRASE, END, START, UNKNOWN, UNREACHABLE, TokenFilter
 
 # Short units must repeat for this many tokens to count as a loop, as in "1000000" or "ha ha ha".
-SHORTEST_LOOP = 8
+_SHORTEST_LOOP = 8
 
 CANDIDATE = np.dtype(
     [
@@ -26,7 +26,7 @@ CANDIDATE = np.dtype(
 # A constrained search ends when nothing live is within this many nats of a finished hypothesis.
 _CONSTRAINED_MARGIN = np.float32(4)
 # Pruning keeps only the best of the hypotheses that end in this many equal tokens.
-SAME_ENDING = 3
+_SAME_ENDING = 3
 
 
 @inline
@@ -47,7 +47,7 @@ def looping_token(tokens: Ints, repeats: int) -> int:
     """The token that would go on with a loop of `repeats` copies at the end of `tokens`, or -1."""
     last = len(tokens) - 1
     for period in range(1, len(tokens) // repeats + 1):
-        needed, run = max(period * (repeats - 1), SHORTEST_LOOP), 0
+        needed, run = max(period * (repeats - 1), _SHORTEST_LOOP), 0
         while run < needed and run + period <= last:
             if tokens[last - run] != tokens[last - run - period]:
                 break
@@ -100,7 +100,7 @@ def progress(tokens: Ints, token: int, met: int, phrases: Ints, offsets: Ints) -
     return met, whole if completed else whole + partial
 
 
-@kernel
+@inline
 def loop_thresholds(sources: Packed, prompts: Packed) -> Ints:
     """Each slot's `repeats`: a repetitive source may have a repetitive translation."""
     ids, offsets, _ = sources if len(sources.ids) else prompts  # Which hold it, without an encoder.
@@ -344,12 +344,12 @@ def _select(
 def _is_overshadowed(beams: Beams, index: int, rules: Rules, candidate: Any, live: int) -> bool:
     """Whether a better hypothesis ends in the same tokens. It will go on alike, and stay ahead."""
     position = beams.slots[index].position
-    if rules.margin == np.inf or beams.slots[index].exact or position < SAME_ENDING:
+    if rules.margin == np.inf or beams.slots[index].exact or position < _SAME_ENDING:
         return False
     for place in range(live):
         row = row_of(beams.slots, index, place, position + 1)
         same = beams.tokens[row, position + 1] == candidate.token
-        for at in range(position + 2 - SAME_ENDING, position + 1):
+        for at in range(position + 2 - _SAME_ENDING, position + 1):
             same &= beams.tokens[row, at] == beams.tokens[candidate.parent, at]
         if same and beams.hypotheses[row].met == candidate.met:
             return True

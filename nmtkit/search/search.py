@@ -4,22 +4,19 @@ import gc
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from nmtkit.config.translation import SearchConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.fallback import is_out_of_memory
-from nmtkit.kernels.interface import Lookup, Packed
+from nmtkit.kernels.interface import Ints, Lookup, Packed
 from nmtkit.models.inputs import pack
-from nmtkit.search.host import HostSlots
-from nmtkit.search.interface import Hypothesis, Opened, Request, Slots, Steps
-from nmtkit.search.state import PAGE, Capacity, width_of
+from nmtkit.search.distributions import sample
+from nmtkit.search.interface import Hypothesis, Request, Steps
+from nmtkit.search.rules import advance, expand, open_slots
+from nmtkit.search.state import PAGE, PHRASE_WIDTH, Beams, Capacity, Rules, width_of
 from nmtkit.search.token_filter import TokenFilter
-
-Key = TypeVar("Key")
-SlotsKind = Callable[[Steps, TokenFilter, SearchConfig, Capacity], Slots]
 
 # Source tokens encoded at once.
 _ADMITTED_PER_SLOT = 8
@@ -27,21 +24,24 @@ _ADMITTED_PER_SLOT = 8
 notices = logging.getLogger(__name__)
 
 
-class Search(Generic[Key]):
+class Search[Key]:
     """`add` requests while they fit; each `step` returns those that it finds complete."""
 
     def __init__(
-        self,
-        model: Steps,
-        token_filter: TokenFilter,
-        config: SearchConfig,
-        capacity: Capacity,
-        kind: SlotsKind = HostSlots,
+        self, model: Steps, token_filter: TokenFilter, config: SearchConfig, capacity: Capacity
     ) -> None:
-        self._model, self._config = model, config
-        self._slots = kind(model, token_filter, config, capacity)
-        self._unreserved, self._admitted = capacity.entries, _ADMITTED_PER_SLOT * capacity.slots
-        self._free = list(reversed(range(capacity.slots)))
+        self._model, self._token_filter, self._config = model, token_filter, config
+        self._rules = Rules.of(config)
+        slots, entries, source_length, target_length = capacity
+        length = len(model.lead_in) + target_length + 1
+        self._beams = Beams.empty(
+            slots, config.width + PHRASE_WIDTH, source_length, length, entries
+        )
+        given = ["width", "limit", "prefix_length", "phrase_count", "exact", "allows_unknown"]
+        self._given = self._beams.slots[given]
+        self._uniforms = np.zeros((slots, length))  # For sampling.
+        self._unreserved, self._admitted = entries, _ADMITTED_PER_SLOT * slots
+        self._free = list(reversed(range(slots)))
         self._running: dict[int, tuple[Key, int]] = {}  # By slot, with the entries reserved.
         self._new: list[tuple[int, Request, int]] = []  # Slots, with the tokens to encode.
 
@@ -70,7 +70,18 @@ class Search(Generic[Key]):
         """Hypotheses come best first. There are none only if the model's scores are not finite."""
         while self._new:
             self._admit()
-        return [(self._release(slot), hypotheses) for slot, hypotheses in self._slots.step()]
+        beams, model, config = self._beams, self._model, self._config
+        tokens, ancestors, sources, choices = expand(beams, self._token_filter, self._rules)
+        states = model.step(tokens, ancestors, sources)
+        if config.sampling:
+            uniforms = self._uniforms[sources.rows, ancestors.lengths - 1]
+            candidates = sample(model.head, states, choices, uniforms, config)
+        else:
+            # One of a hypothesis's candidates may end it, and `width` others may follow it.
+            k = min(config.width + 1, len(choices.classes))
+            candidates = model.head.top_k(states, k, choices)
+        complete = advance(beams, self._token_filter, self._rules, *candidates)
+        return self._release(complete) if len(complete) else []
 
     def _admit(self) -> None:
         """Encode some of the new sources: all at once could take more memory than the cache."""
@@ -83,31 +94,57 @@ class Search(Generic[Key]):
         sources, prompts, _ = pack(formats, pairs)
         if self._model.lead_in:
             prompts = prompts.after([self._model.lead_in] * len(requests))
+        for slot, request, length in zip(slots, requests, prompts.lengths, strict=True):
+            self._note(slot, request, length - 1)
         ids = sources._replace(features=None)  # Or the rules would be compiled a second time.
-        opened = self._slots.open(np.array(slots, np.int32), requests, ids, prompts)
+        entries = open_slots(self._beams, rows := np.array(slots, np.int32), ids, prompts)
         if formats[0].has_encoder:
-            self._model.admit(sources, opened.entries)
+            self._model.admit(sources, entries)
         if len(prompts.ids) > len(requests):
-            self._prefill(opened, sources, prompts)
+            self._prefill(rows, sources, prompts)
 
-    def _prefill(self, opened: Opened, sources: Packed, prompts: Packed) -> None:
+    def _note(self, slot: int, request: Request, prefilled: int) -> None:
+        beams, (limit, prefix, phrases, seed) = self._beams, request[3:7]
+        sizes = width_of(request, self._config), limit, len(prefix), len(phrases)
+        self._given[slot] = *sizes, request.exact, request.allows_unknown
+        if prefix:
+            beams.prefixes[slot, : len(prefix)] = prefix
+        if phrases:
+            ids, offsets, _ = Packed.of(phrases)
+            beams.phrases[slot, : len(ids)] = ids
+            beams.phrase_offsets[slot, : len(offsets)] = offsets
+        if self._config.sampling:
+            uniforms = self._uniforms[slot, prefilled:]
+            uniforms[: limit + 1] = np.random.default_rng(seed).random(limit + 1)
+
+    def _prefill(self, slots: Ints, sources: Packed, prompts: Packed) -> None:
         """Read each decoder prompt but for its last token, which the first step reads."""
         is_early = prompts.positions < prompts.lengths.repeat(prompts.lengths) - 1
-        rows = opened.rows.repeat(prompts.lengths - 1)
+        rows = slots.repeat(prompts.lengths - 1)  # A slot's first hypothesis has its number.
         self._model.prefill(
             prompts.ids[is_early],
-            Lookup(opened.ancestors, rows, prompts.positions[is_early] + 1),
-            Lookup(opened.sources, rows, sources.lengths.repeat(prompts.lengths - 1)),
+            Lookup(self._beams.ancestors, rows, prompts.positions[is_early] + 1),
+            Lookup(self._beams.sources, rows, sources.lengths.repeat(prompts.lengths - 1)),
         )
 
-    def _release(self, slot: int) -> Key:
-        key, reservation = self._running.pop(slot)
-        self._unreserved += reservation
-        self._free.append(slot)
-        return key
+    def _release(self, slots: Ints) -> list[tuple[Key, list[Hypothesis]]]:
+        beams, results = self._beams, []
+        finished, exact = beams.slots["finished"][slots], beams.slots["exact"][slots]
+        counts = np.where(exact, finished, np.minimum(finished, self._rules.wanted)).tolist()
+        rankings = beams.finished[: max(counts), slots].T.tolist()
+        for slot, count, ranking in zip(slots.tolist(), counts, rankings, strict=True):
+            hypotheses = [
+                Hypothesis(beams.finished_tokens[place, slot, :length].tolist(), log_prob, looped)
+                for place, (_, log_prob, length, looped) in enumerate(ranking[:count])
+            ]
+            key, reservation = self._running.pop(slot)
+            self._unreserved += reservation
+            self._free.append(slot)
+            results.append((key, hypotheses))
+        return results
 
 
-class ShrinkingSearch(Generic[Key]):
+class ShrinkingSearch[Key]:
     """Used like the `Search` that `build` makes for a number of slots."""
 
     def __init__(self, build: Callable[[int], Search[Key]], slots: int) -> None:

@@ -112,7 +112,7 @@ def assert_scores(translator, reference, lines, precision):
         abs(each.log_prob - wanted.sum()) / len(wanted)
         for (_, each), wanted in zip(found, forced, strict=True)
     ]
-    print("ERRORS", precision, max(errors), np.mean(errors), file=open("/tmp/errors", "a"))
+    print(f"Worst {max(errors):.2g}, mean {np.mean(errors):.2g}")
     assert len(errors) >= len(lines)
     assert max(errors) < BOUNDS[precision][0] and np.mean(errors) < BOUNDS[precision][1]
     return scores
