@@ -82,9 +82,13 @@ def _read(path: Path) -> Iterator[tuple[str, Floats]]:
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
+    from nmtkit.models.convert.legacy_torch import is_legacy, load_legacy
+
     try:
         if path.suffix == ".safetensors":
             tensors = load_file(path)
+        elif is_legacy(path):
+            tensors = load_legacy(path)
         else:
             tensors = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:

@@ -69,7 +69,7 @@ def assert_same_logits(theirs, model):
     given = torch.tensor([source]), torch.tensor([lead_in + inputs])
     logits = theirs(given[0], decoder_input_ids=given[1]).logits[0, len(lead_in) :]
     ours = model.model(TorchKernels())
-    found = ours.head(ours.decoder_force(Packed.of([source]), Packed.of([inputs])))
+    found = ours.head(ours.teacher_force(Packed.of([source]), Packed.of([inputs])))
     torch.testing.assert_close(found, logits.detach(), atol=1e-3, rtol=1e-4)
 
 

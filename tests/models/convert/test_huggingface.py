@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from nmtkit import NmtkitError
 from nmtkit.errors import DownloadError
 from nmtkit.models.convert import huggingface
+from nmtkit.models.convert.legacy_torch import load_legacy
 from nmtkit.models.loading import find_model, load_model
 
 
@@ -74,15 +75,30 @@ def test_an_output_layer_that_differs_from_the_embedding_is_kept(build, tmp_path
     np.testing.assert_array_equal(ours["output.weight"], -ours["encoder.embedding"])
 
 
-def test_a_pickle_that_would_run_code_is_refused(folder, tmp_path):
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_a_pickle_that_would_run_code_is_refused(folder, tmp_path, as_zip):
     class Touch:
         def __reduce__(self):
             return open, (str(tmp_path / "touched"), "w")
 
-    torch.save({"weight": Touch()}, folder / "pytorch_model.bin")
+    path = folder / "pytorch_model.bin"
+    torch.save({"weight": Touch()}, path, _use_new_zipfile_serialization=as_zip)
     with pytest.raises(NmtkitError, match="could run code"):
         load_model(folder)
     assert not (tmp_path / "touched").exists()
+
+
+def test_the_old_format_keeps_views_and_types_and_is_refused_if_cut_short(folder):
+    path, whole = folder / "pytorch_model.bin", torch.arange(24.0).reshape(4, 6)
+    weights = {"whole": torch.nn.Parameter(whole), "view": whole[1:, 2::2].T, "one": whole[1, 1]}
+    weights |= {"half": whole.half(), "bfloat": whole.bfloat16(), "double": whole.double()}
+    torch.save(weights, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(load_legacy(path), weights, rtol=0, atol=0)
+    content = path.read_bytes()
+    for length in range(20, len(content), 7):
+        path.write_bytes(content[:length])
+        with pytest.raises(NmtkitError, match="damaged"):
+            load_model(folder)
 
 
 def change_settings(**changes):
