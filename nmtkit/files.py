@@ -88,6 +88,15 @@ def locked(path: Path, refusal: str | None) -> Iterator[None]:
         yield
 
 
+def exists(path: Path) -> bool:
+    """Raises if a folder on the way may not be read, where `Path.exists` would say no."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def is_plain_file_name(path: Path) -> bool:
     """Not that of a folder, a device or a pipe."""
     return path.is_file() or not path.exists()

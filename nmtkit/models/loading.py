@@ -12,6 +12,7 @@ from typing import Any
 
 from nmtkit.checksums import CHECKSUM_FILE, is_intact
 from nmtkit.errors import NmtkitError
+from nmtkit.files import exists
 from nmtkit.models.checkpoint import CONFIG_FILE, WEIGHTS_FILE, Checkpoint
 from nmtkit.models.convert.huggingface import import_folder, import_from_hub, is_hub_name
 from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, base_language, standard_code
@@ -37,7 +38,7 @@ def find_model(
     """The folder that holds the model's settings and weights."""
     path = Path(name)
     folder = resolve_link(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
-    if folder.exists():
+    if exists(folder):
         return _model_in(folder)
     if is_hub_name(os.fspath(name)):
         return import_from_hub(os.fspath(name))

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from nmtkit.config.preparation import IMAGES, CorpusConfig, Languages, TrainingText
 from nmtkit.errors import NmtkitError
+from nmtkit.files import exists
 from nmtkit.parallel import in_blocks
 from nmtkit.text.headings import Headings
 from nmtkit.text.lines import (
@@ -226,6 +227,6 @@ def _compression(name: str) -> str:
 
 def _find_file(name: str) -> Path | None:
     for path in (Path(name + suffix) for suffix in _COMPRESSIONS):
-        if is_standard_stream(path) or (path.exists() and not path.is_dir()):
+        if is_standard_stream(path) or (exists(path) and not path.is_dir()):
             return path
     return None
