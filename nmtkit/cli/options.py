@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import sys
 from collections.abc import Callable
 from dataclasses import MISSING
 from pathlib import Path
@@ -53,7 +54,12 @@ def flag(option: Option) -> Callable[[Command], Command]:
 def collect_garbage_seldom() -> None:
     """Walking numba's many objects would take a fifth of a short run, at its start and its end."""
     gc.set_threshold(100_000)
-    click.get_current_context().call_on_close(gc.freeze)
+    click.get_current_context().call_on_close(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would list its uncollected objects on stderr, as leaks.
+        gc.freeze()
 
 
 encoding = click.option(

@@ -1,9 +1,12 @@
 """Mistakes that any command can meet."""
 
+import errno
 import math
+import os
 import resource
 import signal
 import subprocess
+import sys
 
 import click
 import pytest
@@ -111,3 +114,28 @@ def test_escape_codes_in_a_name_never_reach_the_terminal(nmtkit, writers):
     said += [nmtkit(*words, "-o", f"{words[0]}{name}") for words in writers]
     for outcome in said:
         assert not {"\x1b", "\x07", "\x9b"} & set(outcome.stdout + outcome.stderr)
+
+
+@pytest.mark.parametrize(
+    "words", ["translate -m closed/model", "preprocess -s en -t de --trainpref closed/train"]
+)
+def test_a_file_that_may_not_be_read_is_not_called_missing(nmtkit, monkeypatch, tmp_path, words):
+    """Simulated, since root may read anything."""
+
+    def refusing(path, **options):
+        if str(path).startswith("closed/"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return stat(path, **options)
+
+    stat = os.stat
+    (tmp_path / "closed").mkdir()
+    monkeypatch.setattr(os, "stat", refusing)
+    assert "Permission denied" in nmtkit(*words.split(), fails=True).stderr
+
+
+def test_triton_reports_no_leaks_when_a_command_ends():
+    pytest.importorskip("triton")
+    script = "import triton.language; from nmtkit.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "translate", "-m", "missing"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert said.startswith("Error: There is no model") and said.count("\n") == 1
