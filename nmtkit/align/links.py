@@ -6,7 +6,7 @@ from functools import partial
 from typing import TextIO
 
 from nmtkit.align.inputs import Line
-from nmtkit.align.models import Models
+from nmtkit.align.models import AlignmentModels
 from nmtkit.engine.alignment import MAX_TOKENS
 from nmtkit.parallel import map_blocks
 from nmtkit.terminal import progress_beside
@@ -17,7 +17,7 @@ BLOCK_LINES = 256
 logger = logging.getLogger(__name__)
 
 
-def link_lines(models: Models, lines: Iterable[Line], stream: TextIO | None) -> LinkScore:
+def link_lines(models: AlignmentModels, lines: Iterable[Line], stream: TextIO | None) -> LinkScore:
     """Processes share the work, since with a small model much of it is Python's."""
     cores = models.config.cores if models.backends[0].device == "cpu" else 1
     blocks = map_blocks(partial(_link, models), models.with_targets(lines), cores, BLOCK_LINES)
@@ -40,7 +40,7 @@ def link_lines(models: Models, lines: Iterable[Line], stream: TextIO | None) -> 
     return score
 
 
-def _link(models: Models, lines: list[Line]) -> list[tuple[Line, list[Link] | None]]:
+def _link(models: AlignmentModels, lines: list[Line]) -> list[tuple[Line, list[Link] | None]]:
     """None stands for a pair that is too long."""
     aligner, pairs = models.aligner, [(line.source, line.target) for line in lines]
     with models.backends[0].on_one_core(), models.backends[-1].on_one_core():

@@ -18,7 +18,7 @@ from nmtkit.text.languages import ANY_LANGUAGE
 from nmtkit.translate.translator import Translator
 
 
-class Models:
+class AlignmentModels:
     def __init__(
         self, name: str, reverse_name: str | None, config: AttentionConfig, translates: bool
     ) -> None:
@@ -85,7 +85,7 @@ class Models:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A worker process loads the models itself."""
-        return Models, (*self.names, self.config, self.translates)
+        return AlignmentModels, (*self.names, self.config, self.translates)
 
 
 def _attending(name: str, source: str | None, target: str | None) -> Checkpoint:

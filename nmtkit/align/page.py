@@ -10,13 +10,19 @@ from typing import Any, TextIO
 import numpy as np
 from PIL import Image
 
-from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Place, is_right_to_left, read_sentences
+from nmtkit.align.heat_map import (
+    GOLD_LEGEND,
+    HeatMap,
+    PhotoAttention,
+    Place,
+    is_right_to_left,
+    read_sentences,
+)
 from nmtkit.align.inputs import Line
-from nmtkit.align.models import Models
-from nmtkit.align.photos import PhotoAttention
+from nmtkit.align.models import AlignmentModels
 from nmtkit.engine.alignment import AttentionAligner, Grain, TokenGroup, TokenLinks
 from nmtkit.kernels.interface import Floats
-from nmtkit.pages.rendering import render
+from nmtkit.pages import render
 from nmtkit.terminal import progress, sanitize
 from nmtkit.text.links import Gold, LinkScore
 
@@ -25,7 +31,7 @@ FAINTEST_PERCENT = 2
 
 
 def write_heat_maps(
-    models: Models, lines: Sequence[Line], score: LinkScore, stream: TextIO
+    models: AlignmentModels, lines: Sequence[Line], score: LinkScore, stream: TextIO
 ) -> None:
     """The page holds each sentence as JSON, and draws one at a time."""
 
@@ -36,7 +42,7 @@ def write_heat_maps(
                 yield _record(models.aligner, place, reading, gold)
 
     pieces = render(
-        "align/heat_map.html",
+        "heat_map.html",
         title=sanitize(" and ".join(filter(None, models.names))),
         languages=models.direction[:2],
         start={key: getattr(models.config, key) for key in ("layer", "head", "step", "subwords")},
@@ -50,9 +56,7 @@ def write_heat_maps(
 def write_photos(photos: Iterable[PhotoAttention], model: str, stream: TextIO) -> None:
     """Each photo stands in the page once, behind a tiny mask for each word."""
     functions = {"embedded": _embedded, "is_right_to_left": is_right_to_left}
-    stream.writelines(
-        render("align/photos.html", photos=photos, title=sanitize(model), **functions)
-    )
+    stream.writelines(render("photos.html", photos=photos, title=sanitize(model), **functions))
 
 
 def _embedded(image: Image.Image, kind: str) -> str:

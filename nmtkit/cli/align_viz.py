@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import click
 
 from nmtkit.cli import options
-from nmtkit.config.scoring import PICTURES, AttentionConfig
+from nmtkit.config.scoring import FIGURE_FORMATS, AttentionConfig
 from nmtkit.errors import NmtkitError
 
 if TYPE_CHECKING:
     from nmtkit.align.inputs import Line
-    from nmtkit.align.models import Models
+    from nmtkit.align.models import AlignmentModels
     from nmtkit.text.links import LinkScore
 
-PICTURE_LINES = 50
+FIGURE_LINES = 50
 
 
 @click.command()
@@ -64,17 +64,17 @@ def align_viz(
         raise NmtkitError("--json prints scores against --gold. For links, use --format pharaoh.")
     if config.subwords and (kind == "pharaoh" or (gold and kind != "html")):
         raise NmtkitError("Pharaoh and gold links are between whole words. Leave out --subwords.")
-    if kind in PICTURES and not to_file:
+    if kind in FIGURE_FORMATS and not to_file:
         raise NmtkitError(f"A picture needs a file. Add -o FILE.{kind}.")
     refuse_overwriting([source, target, gold, images], [output])
 
     from nmtkit.align.inputs import InputFiles, read_input
-    from nmtkit.align.models import Models
+    from nmtkit.align.models import AlignmentModels
 
-    models = Models(model, reverse_model, config, translates=not target)
+    models = AlignmentModels(model, reverse_model, config, translates=not target)
     files = InputFiles(source, target, gold, images, encoding, models.checkpoint.captions)
     lines = read_input(files, config, output)
-    words_only = bool(gold or reverse_model) or kind not in ("html", *PICTURES)
+    words_only = bool(gold or reverse_model) or kind not in ("html", *FIGURE_FORMATS)
     on_photos = models.shows_photos(bool(images), words_only)
     photos = input_name(files.picture_list) if on_photos else None
     names_json = output and not config.format and output.suffix.lower() == ".json"
@@ -91,7 +91,7 @@ def align_viz(
 
 
 def _show(
-    models: "Models",
+    models: "AlignmentModels",
     lines: "Iterable[Line]",
     output: Path | None,
     kind: str | None,
@@ -107,18 +107,17 @@ def _show(
             return link_lines(models, lines, stream)
 
     from nmtkit.align import page, terminal
-    from nmtkit.align.heat_map import heat_maps
-    from nmtkit.align.photos import photo_attention
+    from nmtkit.align.heat_map import heat_maps, photo_attention
 
     lines, score = [line for line in lines if not line.is_blank], LinkScore()
-    if output and kind in PICTURES:
-        from nmtkit.align import picture
+    if output and kind in FIGURE_FORMATS:
+        from nmtkit.align import figure
 
         _check_count(len(lines), output)
         if photos:
-            picture.save_photos(list(photo_attention(models, lines, photos)), output, kind)
+            figure.save_photos(list(photo_attention(models, lines, photos)), output, kind)
         else:
-            picture.save_heat_maps(list(heat_maps(models, lines, score)), output, kind)
+            figure.save_heat_maps(list(heat_maps(models, lines, score)), output, kind)
         return score
     with open_output(output) as stream:
         if photos:
@@ -133,8 +132,8 @@ def _show(
 def _check_count(count: int, output: Path) -> None:
     if not count:
         raise NmtkitError("The input has no sentences to draw.")
-    if count > PICTURE_LINES:
+    if count > FIGURE_LINES:
         raise NmtkitError(
-            f"A picture holds up to {PICTURE_LINES} lines, and the input has {count:,}. "
+            f"A picture holds up to {FIGURE_LINES} lines, and the input has {count:,}. "
             f"Choose some, as with --lines 1-3, or write {output.with_suffix('.html')}."
         )

@@ -13,7 +13,13 @@ from click.core import ParameterSource
 
 from nmtkit.cli import options
 from nmtkit.config.schema import Settings
-from nmtkit.config.scoring import DEFAULT_METRICS, METRICS, PICTURES, AnalysisConfig, ForcedConfig
+from nmtkit.config.scoring import (
+    DEFAULT_METRICS,
+    FIGURE_FORMATS,
+    METRICS,
+    AnalysisConfig,
+    ForcedConfig,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +144,10 @@ def score(
         config = replace(config, by_length=True) if plot else config
         ranks_sentences = bool(config.distribution or config.worst or html)
         analysis = Analysis(texts, metrics, config, ranks_sentences)
-        report.write_files(analysis, plot, html)  # First: `head` may close stdout early.
+        if plot or html:  # These come first, since `head` may close stdout early.
+            from nmtkit.evaluate.page import write_files
+
+            write_files(analysis, plot, html)
         with open_output(output) as stream:
             if as_json:
                 print(report.as_json(analysis, lists_systems=bool(systems)), file=stream)
@@ -159,8 +168,8 @@ def score(
 def _check_flags_for_references(plot: Path | None) -> None:
     for_models = _only_in(ForcedConfig, AnalysisConfig) - {"source_lang"}
     _refuse({"model", "images", *for_models}, "does not go with -r")
-    if plot and plot.suffix[1:].lower() not in PICTURES:
-        raise click.UsageError(f"--plot needs a name ending in .{', .'.join(PICTURES)}.")
+    if plot and plot.suffix[1:].lower() not in FIGURE_FORMATS:
+        raise click.UsageError(f"--plot needs a name ending in .{', .'.join(FIGURE_FORMATS)}.")
 
 
 def _check_flags_for_a_model(config: ForcedConfig, systems: int) -> None:

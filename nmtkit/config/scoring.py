@@ -17,7 +17,7 @@ BleuTokenizer = Literal[
     "13a", "intl", "char", "none", "zh", "ja-mecab", "ko-mecab", "spm", "flores101", "flores200"
 ]
 
-PICTURES = "svg", "png", "pdf"
+FIGURE_FORMATS = "svg", "png", "pdf"
 _LINE_RANGE = re.compile(r"\s*([1-9][0-9]{0,11})(?:-([1-9][0-9]{0,11}))?\s*")
 
 
@@ -153,7 +153,7 @@ class AttentionConfig(ModelUse, AlignmentConfig):
         suffix = output.suffix.lower().removeprefix(".")
         if suffix in ("jpg", "jpeg", "gif", "webp", "eps"):
             raise NmtkitError(f"Pictures are SVG, PNG or PDF. Name it {output.stem}.png.")
-        return suffix if suffix in PICTURES else "html"
+        return suffix if suffix in FIGURE_FORMATS else "html"
 
     def line_ranges(self) -> list[range]:
         """None of them means every line."""

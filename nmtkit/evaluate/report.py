@@ -1,31 +1,10 @@
-"""`nmtkit score -r`: an analysis as text, as JSON, in a chart or on a page.
-
-Each display is imported when it is wanted, so that a plain score starts at once.
-"""
+"""`nmtkit score -r`: an analysis as text or as JSON."""
 
 import json
-import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 from nmtkit.evaluate.analysis import Analysis, ScoredSentence
-
-logger = logging.getLogger(__name__)
-
-
-def write_files(analysis: Analysis, plot: Path | None, page: Path | None) -> None:
-    if plot:
-        from nmtkit.evaluate.charts import length_chart
-        from nmtkit.pages.figures import save_picture
-
-        save_picture(length_chart(analysis), plot, plot.suffix[1:].lower())
-        logger.info("Wrote %s.", plot)
-    if page:
-        from nmtkit.evaluate.page import write_page
-
-        write_page(analysis, page)
-        logger.info("Wrote %s.", page)
 
 
 def print_text(analysis: Analysis, stream: TextIO) -> None:
@@ -37,7 +16,7 @@ def print_text(analysis: Analysis, stream: TextIO) -> None:
         print(_quotable(analysis), file=stream)
     has_breakdown = config.distribution or config.by_length or analysis.documents or config.worst
     if analysis.wants_estimates or has_breakdown:
-        from nmtkit.evaluate.tables import print_tables
+        from nmtkit.evaluate.tables import print_tables  # Late, for a quick plain score.
 
         print_tables(analysis, stream)
 

@@ -1,39 +1,59 @@
-"""Figures saved so that text in any script shows, and stays text."""
+"""HTML pages and figures that need no other file, in which text of any script stays text.
+
+Jinja and matplotlib are imported late, since most callers need only one of them.
+"""
 
 import io
 import logging
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
-
-import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
-from matplotlib.text import Text
+from typing import IO, TYPE_CHECKING, Any
 
 from nmtkit.files import staged
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DPI, MAX_PIXELS = 150, 60e6
 _UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
+
 logger = logging.getLogger(__name__)
 
 
-def save_picture(figure: Figure, path: Path, kind: str) -> None:
-    dpi = min(DPI, (MAX_PIXELS / np.prod(figure.get_size_inches())) ** 0.5)
+def render(template: str, **values: Any) -> Iterator[str]:
+    """The page in pieces, with all values escaped. `|tojson` is the way into a script."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("nmtkit"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    return environment.get_template(template).generate(values)
+
+
+def save_figure(figure: "Figure", path: Path, kind: str) -> None:
+    dpi = min(DPI, (MAX_PIXELS / math.prod(figure.get_size_inches())) ** 0.5)
     with staged(path) as partial:
         _save(figure, partial, kind, dpi=dpi, metadata=_UNDATED.get(kind))
 
 
-def as_inline_svg(figure: Figure) -> str:
+def as_inline_svg(figure: "Figure") -> str:
     svg, no_metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
     _save(figure, svg, "svg", transparent=True, metadata=no_metadata)
     return "<svg" + svg.getvalue().partition("<svg")[2]
 
 
-def _save(figure: Figure, target: Path | IO[str], kind: str, **options: Any) -> None:
+def _save(figure: "Figure", target: Path | IO[str], kind: str, **options: Any) -> None:
+    import matplotlib
+    from matplotlib.text import Text
+
     texts: list[Any] = figure.findobj(Text)
     families, lacking = _fonts(text.get_text() for text in texts)
     if lacking and kind != "svg":
@@ -55,6 +75,8 @@ def _save(figure: Figure, target: Path | IO[str], kind: str, **options: Any) -> 
 
 def _fonts(texts: Iterable[str]) -> tuple[list[str], set[str]]:
     """Installed families that between them have the texts' characters, and what none has."""
+    from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
+
     lacking = {character for text in texts for character in text if character.isprintable()}
     upright = {f.name for f in fontManager.ttflist if f.style == "normal" and f.weight == 400}
     upright.discard("Last Resort High-Efficiency")  # It has a box for everything.

@@ -1,4 +1,4 @@
-"""Heat maps, or attention on photos, as one SVG, PNG or PDF picture. Lengths are in points."""
+"""Heat maps, or attention on photos, as one SVG, PNG or PDF figure. Lengths are in points."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,10 +14,16 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from nmtkit.align.heat_map import GOLD_LEGEND, HeatMap, Mark, is_right_to_left, shortened
-from nmtkit.align.photos import PhotoAttention
+from nmtkit.align.heat_map import (
+    GOLD_LEGEND,
+    HeatMap,
+    Mark,
+    PhotoAttention,
+    is_right_to_left,
+    shortened,
+)
 from nmtkit.kernels.interface import Floats
-from nmtkit.pages.figures import save_picture
+from nmtkit.pages import save_figure
 
 CELL, LINE, GAP, FONT_SIZE = 17, 15, 12, 10
 LETTER = 6.2  # Ample for the average letter; a wide character counts as two.
@@ -71,7 +77,7 @@ def _save_column(
     height = top - 2 * GAP + 1
     axes.set(xlim=(0, width), ylim=(height, 0))
     figure.set_size_inches(width / 72, height / 72)
-    save_picture(figure, path, kind)
+    save_figure(figure, path, kind)
 
 
 def _draw_photo(axes: Axes, attention: PhotoAttention, top: float) -> Extent:
