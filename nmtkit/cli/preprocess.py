@@ -11,7 +11,7 @@ from nmtkit.cli import options
 from nmtkit.config.preparation import CorpusConfig, PictureConfig, TrainingText, VocabularyConfig
 from nmtkit.errors import NmtkitError, counted
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @click.command()
@@ -73,20 +73,19 @@ def preprocess(
 
     from nmtkit.data.manifest import describe_split
     from nmtkit.prepare.preprocess import Preprocessor
-    from nmtkit.terminal import progress
 
     job |= {"texts": TrainingText.listed(trainpref, weight), "bpe": _load(bpe) if bpe else None}
-    job |= {"valid": valid, "test": test, "runtime": runtime, "progress": progress}
+    job |= {"valid": valid, "test": test, "runtime": runtime}
     report = Preprocessor(**job).run(destdir)
     pictures = f"{counted(report['pictures'], 'picture')} and " if report["pictures"] else ""
-    log.info(f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:")
+    logger.info(f"Wrote {destdir}, with {pictures}a vocabulary of {report['vocab_size']:,}:")
     width = max(map(len, report["splits"]))
     for name, split in report["splits"].items():
-        log.info(f"  {name:{width}} {describe_split(split)}")
+        logger.info(f"  {name:{width}} {describe_split(split)}")
     for corpus in report["corpora"] if report["corpora"][1:] else ():
         pair = " {source_lang}-{target_lang}" if job["corpus"].pairs else ""
         line = "  {share:5.1%} of training will be {name}" + pair + ", at weight {weight:g}"
-        log.info(line.format_map(corpus))
+        logger.info(line.format_map(corpus))
     if as_json:
         click.echo(json.dumps(report, indent=2))
 

@@ -10,7 +10,7 @@ from nmtkit.cli import options
 from nmtkit.config.preparation import VocabularyConfig
 from nmtkit.config.runtime import ThreadConfig
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @click.command("train-bpe")
@@ -35,11 +35,8 @@ def train_bpe(
     FILES are plain or compressed, and - is standard input. They share one SentencePiece model.
     """
     from nmtkit.prepare.vocabulary import train_bpe
-    from nmtkit.terminal import progress
 
-    report = train_bpe(
-        files, output, vocabulary, encoding=encoding, cores=runtime.cores, progress=progress
-    )
-    log.info(f"Wrote {output}: {report['vocab_size']:,} {vocabulary.model_type} pieces.")
+    report = train_bpe(files, output, vocabulary, encoding, runtime.cores)
+    logger.info(f"Wrote {output}: {report['vocab_size']:,} {vocabulary.model_type} pieces.")
     if as_json:
         click.echo(json.dumps(report, indent=2))

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nmtkit.config.preparation import DEFAULT_NETWORK, NetworkRecord, PictureConfig
+from nmtkit.config.preparation import DEFAULT_NETWORK, PictureConfig
 from nmtkit.data.manifest import DataFolder
 from nmtkit.data.shards import NO_PICTURE, PICTURE_FILES, PictureStore
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.parallel import ProgressBar, in_blocks
+from nmtkit.parallel import in_blocks
 from nmtkit.prepare.corpora import Pair, ParallelText
+from nmtkit.terminal import progress
 from nmtkit.text.lines import input_name
 from nmtkit.vision.files import PictureFile
 
@@ -28,20 +29,20 @@ logger = logging.getLogger(__name__)
 
 
 class PictureCollector:
-    def __init__(self, config: PictureConfig, progress: ProgressBar) -> None:
-        self._config, self._progress = config, progress
+    def __init__(self, config: PictureConfig) -> None:
+        self._config = config
         self._earlier = _store_of(config.reuse_images) if config.reuse_images else None
-        reused_only = self._earlier and not config.image_network
-        self._record: NetworkRecord = (
-            self._earlier.network if self._earlier and reused_only else self._network.record
-        )
+        if self._earlier and not config.image_network:
+            self._record = self._earlier.network  # The network is loaded only for a new picture.
+        else:
+            self._record = self._network.record
         self._numbers: dict[bytes, int] = {}  # By the digest of the file.
         self._pictures: list[PictureFile] = []
         self._by_path: dict[str, int] = {}
 
     def numbered(self, text: ParallelText, scratch: Path) -> ParallelText:
         """A copy in `scratch`, whose last column is the number of each pair's picture."""
-        with self._progress("Finding pictures", None, "lines") as advance:
+        with progress("Finding pictures") as advance:
 
             def rows() -> Iterator[Pair]:
                 for row in self.rows(text):
@@ -65,7 +66,7 @@ class PictureCollector:
         count = len(self._pictures)
         with (
             (folder / PICTURE_FILES["features"]).open("wb") as file,
-            self._progress("Looking", count, "pictures") as advance,
+            progress("Looking", count, "pictures") as advance,
         ):
             for grid in self._grids():
                 file.write(grid.data)

@@ -20,7 +20,7 @@ from nmtkit.config.preparation import (
 from nmtkit.data.batches import training_shares
 from nmtkit.data.manifest import TRAINED_ON, DataFolder, write_manifest
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.parallel import ProgressBar, in_blocks, map_blocks
+from nmtkit.parallel import in_blocks, map_blocks
 from nmtkit.prepare.corpora import (
     Pair,
     ParallelText,
@@ -34,6 +34,7 @@ from nmtkit.prepare.filtering import PairFilter, PairStatus, fit_filter, held_ou
 from nmtkit.prepare.pictures import PictureCollector
 from nmtkit.prepare.sampling import Sample
 from nmtkit.prepare.vocabulary import check_given_tokenizer, fit_moses, learn_vocabulary
+from nmtkit.terminal import progress
 from nmtkit.text.tokenizer import SentencePieceTokenizer, Tokenizer, Tokenizers
 
 _DROPS = (PairStatus.EMPTY, PairStatus.TOO_LONG, PairStatus.MISMATCHED)
@@ -53,14 +54,13 @@ class Preprocessor:
     bpe: Tokenizer | Tokenizers | None  # A vocabulary alone, or all of a model's steps.
     encoding: str
     runtime: PictureConfig
-    progress: ProgressBar
 
     def run(self, destination: Path) -> dict[str, Any]:
         """Write the data folder, and return a report."""
         if self.bpe:
             check_given_tokenizer(self.bpe, self.corpus, self.vocabulary)
         corpora = find_training(self.texts, self.corpus, self.encoding)
-        pictures = PictureCollector(self.runtime, self.progress) if self.corpus.images else None
+        pictures = PictureCollector(self.runtime) if self.corpus.images else None
         copy = pictures.numbered if pictures else ParallelText.rereadable
         with replacing(destination) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
             corpora = [
@@ -146,7 +146,7 @@ class Preprocessor:
 
     def _sample(self, text: ParallelText, samples: list[Sample]) -> int:
         total, any_whole = 0, False
-        with self.progress("Reading", None, "pairs") as advance:
+        with progress("Reading", None, "pairs") as advance:
             for block in in_blocks(text.verified()):
                 columns = list(zip(*block, strict=True))
                 for sample in samples:
@@ -164,11 +164,10 @@ class Preprocessor:
         sides = list(zip(self.corpus.language_pairs[0], sample.columns(), strict=False))
         for language, column in sides[1:] if self.corpus.captions else sides:
             needed = column if self.corpus.truecase or not given else []  # Moses is slow.
-            moses, column = fit_moses(language, needed, self.corpus, cores, self.progress)
+            moses, column = fit_moses(language, needed, self.corpus, cores)
             steps.append(moses)
             lines += column
-        learn = partial(learn_vocabulary, lines, sample, self.vocabulary, cores, self.progress)
-        model = given.model if given else learn()
+        model = given.model if given else learn_vocabulary(lines, sample, self.vocabulary, cores)
         return Tokenizers(*(SentencePieceTokenizer(model, steps[side]) for side in (0, -1)))
 
     def _write(
@@ -182,7 +181,7 @@ class Preprocessor:
     ) -> SplitWriter:
         name = f"{split}.{'-'.join(pair)}"
         with (
-            self.progress(f"Encoding {split}", total, "pairs") as advance,
+            progress(f"Encoding {split}", total, "pairs") as advance,
             SplitWriter(folder, name, encoder.tokenizers, self.corpus) as writer,
         ):
             for block in map_blocks(encoder, rows, self.runtime.cores):

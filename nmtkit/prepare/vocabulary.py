@@ -1,4 +1,4 @@
-"""Fitting tokenizers to a sample: Moses steps, and a SentencePiece model that loses nothing."""
+"""Fitting Moses steps and a lossless SentencePiece model to a sample of text."""
 
 import io
 import logging
@@ -16,8 +16,9 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from nmtkit.config.preparation import IMAGES, CorpusConfig, VocabularyConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.files import refuse_overwriting, staged
-from nmtkit.parallel import ProgressBar, map_blocks
+from nmtkit.parallel import map_blocks
 from nmtkit.prepare.sampling import Sample
+from nmtkit.terminal import progress
 from nmtkit.text.lines import input_name, is_standard_stream, read_blocks
 from nmtkit.text.moses import Moses, count_casings, usually_lowercase
 from nmtkit.text.tokenizer import Tokenizer, Tokenizers
@@ -32,23 +33,18 @@ _PART_CHARACTERS = 4096
 # The protocol buffer `trainer_spec { num_threads: 1 }`.
 _ONE_THREAD = b"\x12\x03\x80\x01\x01"
 
+
 logger = logging.getLogger(__name__)
 
 
 def train_bpe(
-    paths: Sequence[Path],
-    output: Path,
-    config: VocabularyConfig,
-    *,
-    encoding: str,
-    cores: int,
-    progress: ProgressBar,
+    paths: Sequence[Path], output: Path, config: VocabularyConfig, encoding: str, cores: int
 ) -> dict[str, Any]:
     """Learn one vocabulary for all the files, write it to `output`, and return a report."""
     refuse_overwriting(paths, [output])
     _check_output(output)
     sample = Sample(config.sample_mb)
-    with progress("Reading", None, "lines") as advance:
+    with progress("Reading") as advance:
         for path in paths:
             for lines in read_blocks(path, encoding):
                 sample.add(lines)
@@ -56,7 +52,7 @@ def train_bpe(
     (lines,) = sample.columns()
     if not any(lines):
         raise NmtkitError(f"There is no text in {', '.join(map(input_name, paths))} to learn from.")
-    model = learn_vocabulary(lines, sample, config, cores, progress)
+    model = learn_vocabulary(lines, sample, config, cores)
     with staged(output) as partial:
         partial.write_bytes(model)
     return {
@@ -104,13 +100,13 @@ def check_given_tokenizer(
 
 
 def fit_moses(
-    language: str, lines: list[str], config: CorpusConfig, cores: int, progress: ProgressBar
+    language: str, lines: list[str], config: CorpusConfig, cores: int
 ) -> tuple[Moses | None, list[str]]:
     """The steps before subwords, if any, and the lines after them."""
 
     def apply(moses: Moses, label: str) -> list[str]:
         changed: list[str] = []
-        with progress(f"{label} {language}", len(lines), "lines") as advance:
+        with progress(f"{label} {language}", len(lines)) as advance:
             for block in map_blocks(moses.apply, lines, cores):
                 changed += block
                 advance(len(block))
@@ -129,7 +125,7 @@ def fit_moses(
 
 
 def learn_vocabulary(
-    lines: list[str], sample: Sample, config: VocabularyConfig, cores: int, progress: ProgressBar
+    lines: list[str], sample: Sample, config: VocabularyConfig, cores: int
 ) -> bytes:
     """A serialized model for `lines`, which are the text of `sample` ready for subwords."""
     if (kept := len(sample.columns()[0])) < sample.rows_seen:
@@ -138,7 +134,7 @@ def learn_vocabulary(
             f"(--sample-mb {config.sample_mb:g})."
         )
     wanted = config.vocab_size or _suitable_size(lines, sample.estimated_bytes(), config.model_type)
-    with progress("Learning the vocabulary", None, "pieces"):
+    with progress("Learning the vocabulary"):
         try:
             processor = _train(lines, config.model_type, wanted, cores, coverage=1.0)
         except _TooSmall:

@@ -17,7 +17,7 @@ from nmtkit.text.tokenizer import normalize
 
 Languages = tuple[str | None, str | None]  # Source and target, if known.
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # A word, or a single sign or character of a script without spaces.
 WORD_OR_SIGN = regex.compile(rf"[^\W{UNSPACED}]+|(?!\s)\X")
@@ -41,7 +41,7 @@ def read_terms(
     table, columns = Headings(languages).read(path, blocks, is_title=is_title)
     first, second = columns or (0, 1)
     if table.titles:
-        notices.info(table.title_notice)
+        logger.info(table.title_notice)
     partial_rows = []
     for row in table:
         cells = list(map(normalize, row.cells))
@@ -60,7 +60,7 @@ def read_terms(
                 f"{table.dialect.separator_name} and a target term."
             )
     if partial_rows:
-        notices.info(
+        logger.info(
             f"{table.name}: skipping {counted(len(partial_rows), 'row')} without both terms, "
             f"first at line {partial_rows[0]}."
         )

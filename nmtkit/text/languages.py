@@ -32,7 +32,7 @@ UNSPACED = "ー" + "".join(
 # Unicode blocks, for the faster `re`, which knows no scripts. The last spans the first two.
 KANA, HAN, CJK = "\u3040-\u30ff", "\u3400-\u9fff", "\u3040-\u9fff"
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from babel import Locale
@@ -89,7 +89,7 @@ def _zero_shot(directions: Sequence[Direction], source: str, target: str | None)
     ways = {each._replace(source=source) for each in directions if each.target == target}
     if len(ways) != 1:
         return []
-    notices.info(f"This model was not trained on {source}-{target}, so it translates zero-shot.")
+    logger.info(f"This model was not trained on {source}-{target}, so it translates zero-shot.")
     return list(ways)
 
 
@@ -124,7 +124,7 @@ def tagged_direction(tags: Mapping[str, str], source: str | None, target: str | 
     if not source and codes[0] == codes[1]:
         raise NmtkitError(f"Name the language to translate into {target} with -s.")
     if not source:
-        notices.info(f"Reading the source as {codes[0]}. Give -s if it is in another language.")
+        logger.info(f"Reading the source as {codes[0]}. Give -s if it is in another language.")
     return Direction(codes[0], codes[1], tags[codes[0]], tags[codes[1]])
 
 
