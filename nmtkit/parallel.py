@@ -8,10 +8,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, nullcontext
-from itertools import chain, islice
+from contextlib import closing, nullcontext
+from itertools import batched, chain, islice
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from nmtkit.errors import NmtkitError
 
@@ -20,22 +20,14 @@ BLOCK_SIZE = 2000
 _WORTH_PROCESSES = 8
 WORKER_KILLED = "A worker process was killed, perhaps for want of memory. Try fewer --threads."
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-# Opens a display for a label, a total and a unit, and yields the function that advances it.
-ProgressBar = Callable[[str, int | None, str], AbstractContextManager[Callable[[int], None]]]
-
 _work: Callable[[Any], Any]
 
 
-def in_blocks(items: Iterable[Item], size: int = 0) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while block := list(islice(remaining, size or BLOCK_SIZE)):
-        yield block
+def in_blocks[Item](items: Iterable[Item], size: int = 0) -> Iterator[list[Item]]:
+    return map(list, batched(items, size or BLOCK_SIZE))
 
 
-def in_weighed_blocks(
+def in_weighed_blocks[Item](
     items: Iterable[Item], weigh: Callable[[Item], int], limit: int, size: int = 0
 ) -> Iterator[list[Item]]:
     """A block ends with the item that takes its weight to the `limit`, or its length to `size`."""
@@ -50,7 +42,7 @@ def in_weighed_blocks(
         yield block
 
 
-def map_blocks(
+def map_blocks[Item, Result](
     work: Callable[[list[Item]], Result], items: Iterable[Item], cores: int, size: int = 0
 ) -> Iterator[Result]:
     """The result of `work` for each block of items."""
@@ -68,7 +60,7 @@ def map_blocks(
         raise NmtkitError(WORKER_KILLED) from error
 
 
-def map_threads(
+def map_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
     """The result of `work` for each item, for work that gives up the GIL."""
@@ -76,7 +68,7 @@ def map_threads(
         yield from _in_order(pool, work, items, 2 * threads)
 
 
-def _in_order(
+def _in_order[Item, Result](
     pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     try:
@@ -104,7 +96,7 @@ def _run(block: list[Any]) -> Any:
     return _work(block)
 
 
-def with_inputs(
+def with_inputs[Item, Result](
     transform: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
 ) -> Generator[tuple[Item, Result], None, None]:
     """Each item with its result. Unlike with `tee`, `transform` may read on another thread."""
@@ -128,7 +120,7 @@ def is_live(items: Iterable[object]) -> bool:
     return isinstance(items, type(iter(int, 0)))
 
 
-def read_ahead(
+def read_ahead[Item](
     items: Iterable[Item], count: int, live: bool = False
 ) -> Generator[Item, None, None]:
     """The same items and errors, with up to `count` of them made in advance.
@@ -153,7 +145,9 @@ def read_ahead(
             yield ready.popleft()
 
 
-def arrivals(items: Iterable[Item], count: int, most: int) -> Generator[list[Item], None, None]:
+def arrivals[Item](
+    items: Iterable[Item], count: int, most: int
+) -> Generator[list[Item], None, None]:
     """Lists of up to `most` items that have come, from a thread that reads `count` ahead.
 
     Unlike an executor's, the thread does not hold up exit while it waits on an open pipe.

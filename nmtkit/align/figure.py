@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -40,7 +40,6 @@ MARKERS: dict[Mark, dict[str, Any]] = {
     "possible": {"marker": "s", "markersize": 5, "color": "#98a2b3", "fillstyle": "none"},
 }
 
-Item = TypeVar("Item")
 Extent = tuple[float, float]  # Width and height.
 
 
@@ -53,7 +52,7 @@ def save_photos(photos: Sequence[PhotoAttention], path: Path, kind: str) -> None
 
 
 @matplotlib.rc_context({"font.size": FONT_SIZE, "text.color": INK})
-def _save_column(
+def _save_column[Item](
     items: Sequence[Item],
     draw: Callable[[Axes, Item, float], Extent],
     path: Path,

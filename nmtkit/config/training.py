@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from nmtkit.config.models import FAMILIES, PRESETS, EncoderDecoder, ModelConfig, TransformerConfig
 from nmtkit.config.runtime import DeviceConfig
@@ -49,8 +49,6 @@ SHAPE_OPTIONS = (
     *("embedding_width", "output_width", "bidirectional", "reverse_source", "attention_score"),
     *("attention_window", "input_feeding", "pool_picture"),
 )
-
-Group = TypeVar("Group", bound=Settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +148,7 @@ def parse_duration(flag: str, text: str) -> float:
     return seconds
 
 
-def _with_shape_options(cls: type[Group]) -> type[Group]:
+def _with_shape_options[Group: Settings](cls: type[Group]) -> type[Group]:
     """Add a field for each of SHAPE_OPTIONS, with the type and help that the families give it."""
     declared = [(family, each) for family, config in FAMILIES.items() for each in fields(config)]
     for name in SHAPE_OPTIONS:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress
 from statistics import fmean, median_high
-from typing import TypeVar
 
 import numpy as np
 from sacrebleu.metrics import BLEU
@@ -32,7 +31,6 @@ from nmtkit.translate.translator import Translator
 
 notices = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 
 FIRST_SET = "valid"  # It chooses the best checkpoint, and when to stop.
 # In tokens. Translating one much longer line would take longer than all the others together.
@@ -187,7 +185,7 @@ class _PairValidation:
         hypotheses = [ranked[0].text for ranked in self._until_stopped(translated)]
         return self.metric.score(hypotheses, *references)
 
-    def _until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
+    def _until_stopped[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             if self.stopping():
                 raise Interrupted

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.models.checkpoint import Checkpoint
-from nmtkit.parallel import Item, in_weighed_blocks
+from nmtkit.parallel import in_weighed_blocks
 from nmtkit.text.documents import Context, DocumentBoundaries
 from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, Direction, split_tag, tag_of
 from nmtkit.text.lines import side_by_side
@@ -129,7 +129,9 @@ class Segment(NamedTuple):
     context: Context | None = ()
 
 
-def line_blocks(lines: Iterable[Item], length: Callable[[Any], int] = len) -> Iterator[list[Item]]:
+def line_blocks[Item](
+    lines: Iterable[Item], length: Callable[[Any], int] = len
+) -> Iterator[list[Item]]:
     """Fewer lines go together if they are whole documents, so that memory stays bounded."""
     return in_weighed_blocks(lines, length, _BLOCK_CHARACTERS, BLOCK_LINES)
 

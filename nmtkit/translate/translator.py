@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import lru_cache
 from itertools import chain, starmap
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nmtkit.config.translation import TranslationConfig
 from nmtkit.data.shards import PictureStore
@@ -26,7 +26,6 @@ from nmtkit.translate.segments import BLOCK_LINES, languages_of, line_blocks, re
 Text = str | os.PathLike[str]
 Model = str | os.PathLike[str] | Checkpoint
 Terms = Mapping[str, str] | str | os.PathLike[str]
-_Table = TypeVar("_Table", Glossary, Dictionary)
 
 
 class Translator:
@@ -143,9 +142,9 @@ def _rebuilt(arguments: bytes) -> Translator:
     return Translator(models, **keywords)
 
 
-def _table(
-    kind: type[_Table], given: _Table | Terms | None, languages: tuple[str | None, str | None]
-) -> _Table | None:
+def _table[Table: (Glossary, Dictionary)](
+    kind: type[Table], given: Table | Terms | None, languages: tuple[str | None, str | None]
+) -> Table | None:
     if isinstance(given, str | os.PathLike):
         return kind.from_file(Path(given), "utf-8", languages)
     return kind(given) if isinstance(given, Mapping) else given
