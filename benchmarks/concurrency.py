@@ -5,7 +5,6 @@ import gc
 import tempfile
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -88,12 +87,7 @@ def processes(options):
 
     def job(path):
         source = Source(path, {}, "utf-8", FormatConfig(), translator.pipeline)
-        rest = (
-            None,
-            ShardConfig(),
-            Ranks(0, 1, "cpu", CORES),
-            lambda *_: nullcontext(lambda _: None),
-        )
+        rest = None, ShardConfig(), Ranks(0, 1, "cpu", CORES)
         threshold = gc.get_threshold()
         gc.set_threshold(100_000)  # As the command does.
         Job(translator, source, path.with_suffix(".de"), *rest).run()

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TextIO
 
 from nmtkit.text.tokenizer import normalize
 
@@ -42,21 +41,17 @@ class _Count:
         return f"{self.done:,} of {self.total:,} {self.unit}, {speed}, {left} left"
 
 
-@contextmanager
 def progress(
-    label: str, total: int | None = None, unit: str = "lines", done: int = 0
-) -> Iterator[Advance]:
-    """Yield a function to call with each amount finished. `done` is what an earlier run did."""
-    count = _Count(total, unit, done)
-    with (_bar if sys.stderr.isatty() else _log)(label, count) as advance:
-        yield advance
-
-
-def progress_beside(
-    results: TextIO | None, label: str, total: int | None = None
+    label: str, total: int | None = None, unit: str = "lines", done: int = 0, hidden: bool = False
 ) -> AbstractContextManager[Advance]:
-    """Nothing if the results go to a terminal, where a bar would be drawn through them."""
-    return nullcontext(lambda _: None) if results and results.isatty() else progress(label, total)
+    """A bar on a terminal, or a line now and then in a log. Call it with each amount finished.
+
+    `done` is what an earlier run finished. A command whose results go to the terminal sets
+    `hidden`, or the bar would be drawn through them.
+    """
+    if hidden:
+        return nullcontext(lambda _: None)
+    return (_bar if sys.stderr.isatty() else _log)(label, _Count(total, unit, done))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,6 +86,24 @@ def nmtkit_process():
 def nmtkit_command():
     """The start of a command line, for tests that drive pipes or signals themselves."""
     return COMMAND
+
+
+@pytest.fixture(scope="session")
+def on_terminal():
+    """Run the command with a terminal as stdout and stderr, and return the little that it shows."""
+
+    def run(*arguments):
+        screen, terminal = os.openpty()
+        command, env = [*COMMAND, *arguments], os.environ | {"TERM": "xterm"}
+        subprocess.run(command, stdout=terminal, stderr=terminal, env=env, check=True, timeout=120)
+        os.close(terminal)
+        shown = b""
+        with os.fdopen(screen, "rb", 0) as reader, suppress(OSError):  # Linux ends it with EIO.
+            while chunk := reader.read(4096):
+                shown += chunk
+        return shown
+
+    return run
 
 
 @pytest.fixture(scope="session")

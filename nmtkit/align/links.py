@@ -9,7 +9,7 @@ from nmtkit.align.inputs import Line
 from nmtkit.align.models import AlignmentModels
 from nmtkit.engine.alignment import MAX_TOKENS
 from nmtkit.parallel import map_blocks
-from nmtkit.terminal import progress_beside
+from nmtkit.terminal import progress
 from nmtkit.text.links import Link, LinkScore, pharaoh
 
 BLOCK_LINES = 256
@@ -22,7 +22,7 @@ def link_lines(models: AlignmentModels, lines: Iterable[Line], stream: TextIO | 
     cores = models.config.cores if models.backends[0].device == "cpu" else 1
     blocks = map_blocks(partial(_link, models), models.with_targets(lines), cores, BLOCK_LINES)
     score, too_long = LinkScore(), []
-    with progress_beside(stream, "Aligning") as advance:
+    with progress("Aligning", hidden=bool(stream and stream.isatty())) as advance:
         for block in blocks:
             for line, links in block:
                 if links is None:

@@ -19,7 +19,7 @@ from nmtkit.text.tokenizer import Tokenizers
 from nmtkit.train.run_folder import RunRecord
 from nmtkit.train.settings import BUDGET, RECIPE, describe_change, format_value, label_of
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Description = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
@@ -53,7 +53,7 @@ def _model(folder: Path) -> Description:
 def _training(folder: Path) -> Description | None:
     if not (record := RunRecord.read(folder)):
         if (folder / RECORD_FILE).exists():
-            notices.info(f"The record of training in {folder} is damaged, and is left out.")
+            logger.info(f"The record of training in {folder} is damaged, and is left out.")
         return None  # The model is whole without it.
     progress, best = record.progress, record.progress.best
     return {

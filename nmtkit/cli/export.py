@@ -38,11 +38,8 @@ def export(
         raise click.UsageError("--source checks nmtkit's own format only. Leave it out.")
 
     from nmtkit.cli.descriptions import export_lines
-    from nmtkit.jobs.export import Check, export_model
-    from nmtkit.terminal import progress
+    from nmtkit.jobs.export import export_model
 
     texts = [path for path in (source, reference) if path]
-    report = export_model(
-        model, output, config, Check(texts, encoding, progress) if texts else None
-    )
+    report = export_model(model, output, config, texts, encoding)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(export_lines(report)))

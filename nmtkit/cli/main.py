@@ -131,8 +131,8 @@ def _terminate(number: int, _: object) -> None:
 @click.version_option(VERSION)
 def main() -> None:
     """Train neural translation models, translate with them and score the result."""
-    notices = logging.getLogger("nmtkit")
-    notices.handlers = [NoticeHandler()]
-    notices.setLevel(logging.INFO)
-    notices.propagate = False
+    logger = logging.getLogger("nmtkit")
+    logger.handlers = [NoticeHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
     signal.signal(signal.SIGTERM, _terminate)

@@ -1,11 +1,8 @@
 """`nmtkit translate`."""
 
 import logging
-import sys
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -77,7 +74,6 @@ def translate(
     from nmtkit.jobs.job import Job
     from nmtkit.jobs.source import Source, corpus_with, picture_list, refuse_other_data
     from nmtkit.models.loading import load_model
-    from nmtkit.terminal import progress
     from nmtkit.text.glossary import Dictionary, Glossary
     from nmtkit.translate.segments import languages_of
     from nmtkit.translate.translator import Translator
@@ -111,13 +107,7 @@ def translate(
     if docs and not (data or translator.pipeline.directions.context or config.context == 0):
         logging.getLogger(__name__).info("This model reads no context, so --docs changes nothing.")
 
-    def show(total: int | None, done: int) -> Any:
-        # A bar would be drawn through the translations on a terminal.
-        if not ranks.leads or (not output and sys.stdout.isatty()):
-            return nullcontext(lambda _: None)
-        return progress("Translating", total, done=done)
-
     files = {"prefixes": prefix_file, "documents": docs, "images": images}
     beside = {name: each for name, each in files.items() if each}
     source = Source(path, beside, encoding, layout, translator.pipeline, texts.values())
-    Job(translator, source, output, report, shard, ranks, show).run()
+    Job(translator, source, output, report, shard, ranks).run()

@@ -22,7 +22,7 @@ from nmtkit.evaluate.scorer import (
     with_pictures,
 )
 from nmtkit.models.loading import load_model
-from nmtkit.terminal import Advance, progress_beside
+from nmtkit.terminal import Advance, progress
 from nmtkit.text.lines import is_standard_stream, open_output, read_parallel
 from nmtkit.vision.encoder import PictureEncoder
 from nmtkit.vision.files import refuse_pictures
@@ -91,7 +91,7 @@ def report_model_scores(
             with_pictures(pairs, PictureEncoder(checkpoint, config), source, images, encoding)
         )
 
-    with open_output(output) as stream, progress_beside(stream, "Scoring") as advance:
+    with open_output(output) as stream, progress("Scoring", hidden=stream.isatty()) as advance:
         totals = ScoreTotals(scorer, advance)
         if config.nbest:
             entries, ahead = tee(read_nbest(target, source, encoding))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
@@ -18,6 +19,7 @@ from nmtkit.files import PRIVATE, claimed, clear, is_plain_file_name, real_path,
 from nmtkit.jobs.formats import REPORT_HEADER, Formatter, Summary, Written
 from nmtkit.jobs.source import Block, Source, Survey
 from nmtkit.parallel import with_inputs
+from nmtkit.terminal import Advance, progress
 from nmtkit.text.documents import Context
 from nmtkit.text.lines import is_standard_stream, open_output
 from nmtkit.translate.pipeline import Translated
@@ -25,10 +27,7 @@ from nmtkit.translate.segments import following
 from nmtkit.translate.translator import Translator
 from nmtkit.version import VERSION
 
-log = logging.getLogger(__name__)
-
-# Given the total lines, if known, and those already done: a function to call with further ones.
-Progress = Callable[[int | None, int], AbstractContextManager[Callable[[int], None]]]
+logger = logging.getLogger(__name__)
 
 
 class Journal:
@@ -104,7 +103,6 @@ class Job:
     report: Path | None
     shard: ShardConfig
     ranks: Ranks
-    progress: Progress
 
     def run(self) -> None:
         summary = Summary()
@@ -118,10 +116,10 @@ class Job:
             raise NmtkitError("--num-shards must count the lines first, so give a file to -i.")
         else:
             sizes = _joined(self._shard(survey)) if survey else None
-            with self.progress(sum(sizes.values()) if sizes else None, 0) as advance:
+            with self._progress(sum(sizes.values()) if sizes else None, 0) as advance:
                 self._write(self._translate(survey, sizes, advance, {}), summary)
         if self.ranks.leads:
-            log.info("%s", summary)
+            logger.info("%s", summary)
 
     def _run_resumably(self, survey: Survey, output: Path, summary: Summary) -> None:
         runs, ranks = self._shard(survey), self.ranks
@@ -137,7 +135,7 @@ class Job:
             already = sum(own[first] for first in done & own.keys())
             with (
                 journal.appending() as append,
-                self.progress(sum(own.values()), already) as advance,
+                self._progress(sum(own.values()), already) as advance,
             ):
                 for written in self._translate(survey, own.keys() - done, advance, contexts):
                     append(written)
@@ -145,6 +143,10 @@ class Job:
             if ranks.leads:
                 self._write(journal.read(sizes), summary)
                 journal.remove()
+
+    def _progress(self, total: int | None, done: int) -> AbstractContextManager[Advance]:
+        on_terminal = is_standard_stream(self.output) and sys.stdout.isatty()
+        return progress("Translating", total, done=done, hidden=on_terminal or not self.ranks.leads)
 
     def _shard(self, survey: Survey) -> list[dict[int, int]]:
         """The runs of blocks that fall to this job."""
@@ -156,7 +158,7 @@ class Job:
         self,
         survey: Survey | None,
         firsts: Container[int] | None,
-        advance: Callable[[int], None],
+        advance: Advance,
         contexts: dict[int, Context],
     ) -> Iterator[Written]:
         """The blocks that begin at these lines, or all of them."""
@@ -205,11 +207,15 @@ def _contexts(
 
 def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
     if journal.has_damage:
-        log.info("Some of the unfinished run's work is damaged, and will be done again.")
+        logger.info("Some of the unfinished run's work is damaged, and will be done again.")
     if lines_done:
-        log.info("Going on after %s, which an earlier run finished.", counted(lines_done, "line"))
+        logger.info(
+            "Going on after %s, which an earlier run finished.", counted(lines_done, "line")
+        )
     elif journal.has_other_work():
-        log.info("The input, model or settings changed since the unfinished run: starting again.")
+        logger.info(
+            "The input, model or settings changed since the unfinished run: starting again."
+        )
 
 
 def _describe(translator: Translator) -> Iterator[object]:

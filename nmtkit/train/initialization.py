@@ -16,7 +16,7 @@ from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.loading import load_model
 from nmtkit.text.languages import Direction, tag_of
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def initial_model(data: DataFolder, choice: ModelChoice) -> Checkpoint:
@@ -128,7 +128,7 @@ def _pretrained_direction(
             raise NmtkitError(
                 f"{error} Prepare the data under related languages' codes."
             ) from error
-    notices.info(f"{'-'.join(pair)} is a new pair for {name}.")
+    logger.info(f"{'-'.join(pair)} is a new pair for {name}.")
     return _new_direction(pair, data)
 
 

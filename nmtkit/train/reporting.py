@@ -24,7 +24,7 @@ from nmtkit.terminal import clock
 from nmtkit.train.schedule import Progress
 from nmtkit.train.updates import UpdateResult
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
 CHECKSUM_KEY = "crc32"
@@ -44,7 +44,7 @@ def read_entries(path: Path) -> list[Entry]:
     """All whole lines: a kill can leave the last one unfinished, and a power cut, holes."""
     entries = list(map(_parsed, path.read_bytes().splitlines())) if path.exists() else []
     if None in entries:
-        notices.info(f"{path}, line {entries.index(None) + 1}: damaged lines are left out.")
+        logger.info(f"{path}, line {entries.index(None) + 1}: damaged lines are left out.")
     return [entry for entry in entries if entry]
 
 

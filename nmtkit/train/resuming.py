@@ -26,7 +26,7 @@ from nmtkit.train.settings import (
     format_value,
 )
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 NEW_RUN = (
     "For a new run, choose another --save-dir, or add --restart-if-changed, which moves this one "
@@ -52,7 +52,7 @@ def starting_record(
         if not request.config.restart_if_changed or existing.is_as_asked(initial_model):
             return existing.resume()
         initial_model()  # It may be refused, or come from the run that is about to move.
-        notices.info(f"Starting again. The earlier run is now {folder.set_aside()}.")
+        logger.info(f"Starting again. The earlier run is now {folder.set_aside()}.")
     values = request.resolved(data, initial_model().config, ranks, bool(origin))
     return RunRecord(data.fingerprint, origin, request.budget, settings=RunSettings(values))
 
@@ -92,7 +92,7 @@ class _ExistingRun:
         self.folder.link_to(record)
         if record.progress.decaying and schedule.extends(record.budget, record.progress):
             record = self._before_decay()
-            notices.info(
+            logger.info(
                 f"The budget has grown: going on from update {record.progress.updates:,}, "
                 "before the rate began to fall."
             )
@@ -101,7 +101,7 @@ class _ExistingRun:
             values = self._with_kept(RECIPE)
             return replace(record, settings=replace(record.settings, values=values))
         else:
-            notices.info(f"Resuming from update {record.progress.updates:,}.")
+            logger.info(f"Resuming from update {record.progress.updates:,}.")
         settings = self._with_changes(self._with_kept(KEPT), record.progress.updates)
         return replace(record, budget=schedule.budget, settings=settings)
 
@@ -123,7 +123,7 @@ class _ExistingRun:
             f"{flag_of(each['name'])} {format_value(each['name'], each['new'])}"
             for each in changes_between(self.asked, kept)
         ]:
-            notices.info(f"The run keeps its own settings: {', '.join(flags)}.")
+            logger.info(f"The run keeps its own settings: {', '.join(flags)}.")
         return self.asked | kept
 
     def _refuse_changes(self) -> None:
@@ -137,7 +137,7 @@ class _ExistingRun:
                 "continue this run with the new settings."
             )
         if unknown := [name for name in given if name not in self.stored]:
-            notices.info(
+            logger.info(
                 "This run is from an nmtkit that recorded no settings, so it may have been trained "
                 f"with another {', '.join(map(flag_of, unknown))}. {NEW_RUN}"
             )
@@ -145,7 +145,7 @@ class _ExistingRun:
     def _with_changes(self, values: Values, update: int) -> RunSettings:
         earlier, changes = self.record.settings, changes_between(self.stored, values, update)
         for change in changes:
-            notices.info(f"Changing {describe_change(change)}.")
+            logger.info(f"Changing {describe_change(change)}.")
         # A run that goes back to `before-decay` has its later changes from there on.
         past = [each | {"update": min(each["update"], update)} for each in earlier.changes]
         since = min(earlier.recorded_from, update) if earlier.values else update

@@ -40,7 +40,7 @@ from nmtkit.train.settings import RunSettings
 if TYPE_CHECKING:  # `nmtkit info` reads records, and must not wait for torch.
     from torch import Tensor
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "settings.json"
@@ -134,7 +134,7 @@ class RunFolder:
             )
         record = self.record(name)
         if name != names[0]:
-            notices.info(f"Falling back to {name}, of update {record.progress.updates:,}.")
+            logger.info(f"Falling back to {name}, of update {record.progress.updates:,}.")
         whole = {name, *filter(self._is_whole, sorted(record.needed - {name}))}
         record.recent = [each for each in record.recent if each in whole]
         if record.best not in whole:
@@ -152,7 +152,7 @@ class RunFolder:
         from safetensors.torch import save_file
 
         if average := _target_of(self.path / "average"):
-            notices.info(f"The earlier average is out of date, and stays as {average}.")
+            logger.info(f"The earlier average is out of date, and stays as {average}.")
         with self._writing(record.recent[-1]) as folder:
             model.save(folder)
             save_file(state, folder / LEARNER_FILE)
@@ -275,7 +275,7 @@ class RunFolder:
     def _is_whole(self, name: str) -> bool:
         whole = {RECORD_FILE, LEARNER_FILE} <= verified_files(self.path / name)
         if not whole:
-            notices.info(f"{self.path / name} is damaged or missing, and will not be used.")
+            logger.info(f"{self.path / name} is damaged or missing, and will not be used.")
         return whole
 
 

@@ -33,7 +33,7 @@ from nmtkit.train.task import TrainingTask
 from nmtkit.train.updates import Updater, UpdateResult, diverged
 from nmtkit.train.validation import FIRST_SET, Interrupted, Validation
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 DRAWING_SECONDS = 600
 
@@ -55,13 +55,13 @@ def train(request: RunRequest, started: float) -> int:
             raise NmtkitError(f"Rank {ranks.index} has other data in {data.path} than rank 0.")
         request = request.with_values(record.settings.values)
         if record.progress.finished:
-            notices.info("This run has spent its budget. A larger one would continue it.")
+            logger.info("This run has spent its budget. A larger one would continue it.")
         else:
             updater = _build_updater(request, data, ranks, record, initial)
             initial.cache_clear()  # The learner has its own copy of the weights.
             if interruption := _run_updates(request, updater, record, started):
                 updates = record.progress.updates
-                notices.info(f"Saved at update {updates:,}. The same command goes on from there.")
+                logger.info(f"Saved at update {updates:,}. The same command goes on from there.")
                 return interruption
             del updater  # Averaging needs room for models of its own.
         if ranks.leads:
@@ -109,7 +109,7 @@ def _run_updates(request: RunRequest, updater: Updater, record: RunRecord, start
     schedule = Schedule(request.budget, request.config)
     with DeferredSignals() as signals, training_display() as display:
         if ranks.leads:
-            notices.info(_describe_run(updater))
+            logger.info(_describe_run(updater))
             trainer = Trainer(updater, schedule, record, display, started, signals)
         while True:
             if ranks.count > 1:  # Also keeps the others from leaving while the first one saves.
@@ -136,7 +136,7 @@ def _finish(
     """Name the best checkpoint, and make the mean of the last `average` if that is asked for."""
     best = record.progress.best
     scores = f" (update {best.update:,}, validation BLEU {best.bleu:.1f})" if best else ""
-    notices.info(f"The model is {folder.path / 'best'}{scores}.")
+    logger.info(f"The model is {folder.path / 'best'}{scores}.")
     if not average:
         return
     names, scores = record.recent[-average:], ""
@@ -144,7 +144,7 @@ def _finish(
     if (validation := Validation(TrainingTask(data, model), ranks)).sets:
         by_pair = validation.bleu(model, record.progress.validation_lines)
         scores = f" (validation BLEU {fmean(by_pair.values()):.1f})"
-    notices.info(f"The average of {', '.join(names)} is {folder.path / 'average'}{scores}.")
+    logger.info(f"The average of {', '.join(names)} is {folder.path / 'average'}{scores}.")
 
 
 def _describe_run(updater: Updater) -> str:
@@ -218,7 +218,7 @@ class Trainer:
         if self.validation.sets:
             record.settings.bleu_signatures = self.validation.signatures()
             for name, signature in record.settings.bleu_signatures.items():
-                notices.info(f"Validating on {name} by greedy {signature}")
+                logger.info(f"Validating on {name} by greedy {signature}")
             # Kernels are compiled now, so that the first validation shows what one costs.
             self.validation.bleu(replace(updater.task.model, weights=updater.learner.weights()), 1)
         now = self.clock()
@@ -261,7 +261,7 @@ class Trainer:
     def _record_startup(self) -> None:
         seconds = self.progress.startup_seconds = self.progress.seconds
         if (extra := seconds - self.schedule.counted_startup(self.progress)) >= 1:
-            notices.info(
+            logger.info(
                 f"Starting took {seconds:.0f} s (kernels are compiled at their first use), so this "
                 f"run will end {extra:.0f} s after --max-time."
             )
@@ -282,7 +282,7 @@ class Trainer:
         self._log(entry)
         if not progress.finished and (span := self.schedule.wind_down(progress)):
             progress.wind_down = span
-            notices.info(f"Validation has stopped improving. Winding down to update {span[1]:,}.")
+            logger.info(f"Validation has stopped improving. Winding down to update {span[1]:,}.")
         self._save(model, is_best=progress.best is not earlier_best)
         self.validation_time = self.clock()
         progress.pause_seconds = self.validation_time - began
@@ -331,7 +331,7 @@ class Trainer:
         earlier, self.save_seconds = self.save_seconds, self.save_time - began
         self.saved_update = self.progress.updates
         if (limit := shutdown_seconds()) and self.save_seconds > limit / 2 >= earlier:
-            notices.info(
+            logger.info(
                 f"Saving takes {self.save_seconds:.0f} s, and torchrun allows {limit} s after "
                 f"a signal. Start it with {SHUTDOWN_VARIABLE}={4 * self.save_seconds:.0f} or more."
             )

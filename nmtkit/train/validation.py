@@ -29,7 +29,7 @@ from nmtkit.train.task import TrainingTask
 from nmtkit.translate.results import Translation
 from nmtkit.translate.translator import Translator
 
-notices = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 FIRST_SET = "valid"  # It chooses the best checkpoint, and when to stop.
@@ -87,7 +87,7 @@ class Validation:
         for name, parts in self.sets.items():
             total = max(len(part.split) for part in parts)
             if lines < max(len(part.usable) for part in parts) or MOST_LINES == lines < total:
-                notices.info(
+                logger.info(
                     f"To save time, validation uses {lines:,} of {total:,} pairs{_of_set(name)}."
                 )
 
@@ -124,7 +124,7 @@ class _PairValidation:
         lengths = np.maximum(self.split.source.lengths, self.split.target.lengths)
         usable = np.flatnonzero(lengths <= LONGEST_PAIR)
         if left_out := len(self.split) - len(usable):
-            notices.info(
+            logger.info(
                 f"Validation leaves out {left_out:,} of {len(self.split):,} pairs{_of_set(name)}, "
                 f"which are longer than {LONGEST_PAIR:,} tokens."
             )

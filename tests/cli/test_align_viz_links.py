@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-from contextlib import suppress
 
 import pytest
 
@@ -153,17 +150,10 @@ def test_a_json_file_gets_the_scores_and_not_a_page(nmtkit, untrained_model, tmp
     assert json.loads((tmp_path / "scores.json").read_text()) == json.loads(printed)
 
 
-def test_no_bar_is_drawn_through_links_on_a_terminal(nmtkit_command, untrained_model, tmp_path):
+def test_no_bar_is_drawn_through_links_on_a_terminal(on_terminal, untrained_model, tmp_path):
     (text := tmp_path / "text").write_text("the\n")
     flags = "-m", untrained_model, "-i", text, "--target", text, "--format=pharaoh"
-    screen, terminal = os.openpty()
-    command, env = [*nmtkit_command, "align-viz", *flags], os.environ | {"TERM": "xterm"}
-    subprocess.run(command, stdout=terminal, stderr=terminal, env=env, check=True, timeout=120)
-    os.close(terminal)
-    shown = b""
-    with os.fdopen(screen, "rb", 0) as reader, suppress(OSError):  # Linux ends it with EIO.
-        while chunk := reader.read(4096):
-            shown += chunk
+    shown = on_terminal("align-viz", *flags)
     assert shown.startswith(b"0-0\r\n")
     assert b"Aligning" not in shown
 

@@ -169,3 +169,11 @@ def test_the_report_lists_suspect_lines_as_text(translate, text, tmp_path):
 )
 def test_mistakes(translate, flags, stdin, message):
     assert message in translate(*flags, stdin=stdin, fails=True).stderr
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "-"]])
+def test_no_bar_is_drawn_through_translations(on_terminal, untrained_model, tmp_path, output):
+    (text := tmp_path / "text").write_text("the\n")
+    shown = on_terminal("translate", "-m", untrained_model, "-i", text, *output)
+    assert b"Translated 1 line" in shown
+    assert b"Translating" not in shown
