@@ -1,4 +1,4 @@
-"""The one kind of exception that nmtkit raises on purpose, and counts for messages."""
+"""The one kind of exception that nmtkit raises on purpose, and messages that modules share."""
 
 
 class NmtkitError(Exception):
@@ -14,6 +14,15 @@ def scores_not_finite() -> NmtkitError:
         "The model's scores are not finite: its weights are damaged, or they overflow. "
         "Use another checkpoint, or --precision fp32."
     )
+
+
+def refuse_newer_format(owner: object, kind: str, version: int, newest: int) -> None:
+    """Raise if a file or folder was written in a later format than this nmtkit knows."""
+    if version > newest:
+        raise NmtkitError(
+            f"{owner} has {kind} format {version}, and this nmtkit reads up to {newest}. "
+            "Upgrade nmtkit."
+        )
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from nmtkit.checksums import damaged, file_checksum, json_checksum, verify
 from nmtkit.config.preparation import IMAGES
 from nmtkit.data.shards import REMEDY, NumberStream, PictureStore, Shard
-from nmtkit.errors import NmtkitError, counted
+from nmtkit.errors import NmtkitError, counted, refuse_newer_format
 from nmtkit.files import staged
 from nmtkit.text.lines import read_lines
 from nmtkit.text.tokenizer import Tokenizers
@@ -178,11 +178,7 @@ def _read_manifest(folder: Path) -> Entry | None:
         return None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         return None
-    if (version := manifest.get("format_version", 0)) > FORMAT_VERSION:
-        raise NmtkitError(
-            f"{folder} has data format {version}, and this nmtkit reads up to {FORMAT_VERSION}. "
-            "Upgrade nmtkit."
-        )
+    refuse_newer_format(folder, "data", manifest.get("format_version", 0), FORMAT_VERSION)
     if "crc32" in manifest and manifest["crc32"] != _checksum_of(manifest):
         raise damaged(path, remedy)
     return manifest

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import webencodings
 
 from nmtkit.config.scoring import SheetConfig
-from nmtkit.errors import NmtkitError, counted
+from nmtkit.errors import NmtkitError, counted, refuse_newer_format
 from nmtkit.evaluate.inputs import Texts, short_names
 from nmtkit.files import is_plain_file_name, staged
 from nmtkit.terminal import sanitize
@@ -61,11 +61,7 @@ class SheetKey(NamedTuple):
         advice = "Give --key the file that `nmtkit ratings export` wrote with the sheet."
         try:
             saved = json.loads(path.read_bytes())
-            if (version := saved["format_version"]) > KEY_FORMAT_VERSION:
-                raise NmtkitError(
-                    f"{path} has key format {version}, and this nmtkit reads up to "
-                    f"{KEY_FORMAT_VERSION}. Upgrade nmtkit."
-                )
+            refuse_newer_format(path, "key", saved["format_version"], KEY_FORMAT_VERSION)
             items = {code: KeyRow(**item) for code, item in saved["items"].items()}
             return cls(saved["systems"], saved["lowest"], saved["highest"], items)
         except FileNotFoundError as error:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from nmtkit.checksums import CHECKSUM_FILE, damaged, file_checksum, is_intact, json_checksum, verify
 from nmtkit.config.models import FAMILIES, MAX_POSITIONS, ModelConfig
 from nmtkit.config.preparation import IMAGES, NetworkRecord
-from nmtkit.errors import NmtkitError
+from nmtkit.errors import NmtkitError, refuse_newer_format
 from nmtkit.files import copy_permissions
 from nmtkit.kernels.interface import Floats, Kernels
 from nmtkit.models.inputs import InputFormat
@@ -123,11 +123,7 @@ class Checkpoint:
     def load(cls, folder: Path) -> Self:
         try:
             description = json.loads((folder / CONFIG_FILE).read_bytes())
-            if (version := description["format_version"]) > FORMAT_VERSION:
-                raise NmtkitError(
-                    f"{folder} has checkpoint format {version}, and this nmtkit reads up to "
-                    f"{FORMAT_VERSION}. Upgrade nmtkit."
-                )
+            refuse_newer_format(folder, "checkpoint", description["format_version"], FORMAT_VERSION)
             _verify(folder, description)
             return cls(
                 FAMILIES[description["family"]].from_mapping(description["model"]),

@@ -21,7 +21,7 @@ from safetensors import SafetensorError
 
 from nmtkit.checksums import is_intact, verified_files, write_sha256sums
 from nmtkit.config.training import Budget
-from nmtkit.errors import NmtkitError
+from nmtkit.errors import NmtkitError, refuse_newer_format
 from nmtkit.files import copy_permissions, locked, partial_path, staged
 from nmtkit.models.checkpoint import CONFIG_FILE, Checkpoint
 from nmtkit.models.loading import (
@@ -75,11 +75,7 @@ class RunRecord:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        if (version := values.pop("format_version")) > FORMAT_VERSION:
-            raise NmtkitError(
-                f"This run has format {version}, and this nmtkit resumes up to {FORMAT_VERSION}. "
-                "Upgrade nmtkit."
-            )
+        refuse_newer_format("This run", "record", values.pop("format_version"), FORMAT_VERSION)
         values["budget"] = Budget.from_mapping(values["budget"])
         values["progress"] = Progress.from_json(values["progress"])
         values["settings"] = RunSettings(**values["settings"])
