@@ -4,6 +4,7 @@ import io
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -50,12 +51,26 @@ def map_blocks[Item, Result](
     first = list(islice(blocks, _WORTH_PROCESSES))
     if cores == 1 or len(first) < _WORTH_PROCESSES:
         yield from map(work, chain(first, blocks))
-        return
-    # Forking is unsafe beside the progress bar's thread.
-    context = multiprocessing.get_context("spawn")
+    else:
+        yield from map_processes(work, chain(first, blocks), cores, ahead=3 * cores)
+
+
+def map_processes[Item, Result](
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    processes: int,
+    ahead: int,
+    fork: bool = False,
+) -> Iterator[Result]:
+    """The result of `work` for each item, from worker processes that get `ahead` items in advance.
+
+    With `fork`, workers on Linux start without importing anything again. That is safe only while
+    no other thread runs, and a progress bar has one.
+    """
+    context = multiprocessing.get_context("fork" if fork and sys.platform == "linux" else "spawn")
     try:
-        with ProcessPoolExecutor(cores, context, _start_worker, (work,)) as pool:
-            yield from _in_order(pool, _run, chain(first, blocks), 3 * cores)
+        with ProcessPoolExecutor(processes, context, _start_worker, (work,)) as pool:
+            yield from _in_order(pool, _run, items, ahead)
     except BrokenExecutor as error:
         raise NmtkitError(WORKER_KILLED) from error
 
@@ -82,6 +97,7 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A forked worker inherits the parent's handler.
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -92,8 +108,8 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _run(block: list[Any]) -> Any:
-    return _work(block)
+def _run(item: Any) -> Any:
+    return _work(item)
 
 
 def with_inputs[Item, Result](

@@ -5,10 +5,10 @@ sacreBLEU's significance tests also rest.
 """
 
 import logging
-import signal
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
+from itertools import batched
 from typing import NamedTuple
 
 import regex
@@ -137,17 +137,15 @@ def count(
         build(spec)  # Before any worker does, so that a tokenizer's model is downloaded once.
         if spec.name == "ter":
             _refuse_long_lines(spec, segments)
-    starts = range(0, len(segments), CHUNK_SEGMENTS)
-    chunks = [segments[start : start + CHUNK_SEGMENTS] for start in starts]
-    count_chunk = partial(_count_chunk, specs, systems)
+    count_chunk, chunks = partial(_count_chunk, specs, systems), batched(segments, CHUNK_SEGMENTS)
+    counted: Iterable[list[list[Statistics]]]
     if (processes := min(cores, systems * len(segments) // SEGMENTS_PER_PROCESS)) > 1:
-        # Forked, since `map_blocks` spawns, and each worker would import sacreBLEU again.
-        from multiprocessing import Pool
+        from nmtkit.parallel import map_processes  # Late, for a quick score of a few lines.
 
-        with Pool(processes, _leave_signals_to_parent) as pool:
-            counted = pool.map(count_chunk, chunks)
+        # All are queued at once, since one line may take TER as long as hundreds of others.
+        counted = map_processes(count_chunk, chunks, processes, ahead=len(segments), fork=True)
     else:
-        counted = list(map(count_chunk, chunks))
+        counted = map(count_chunk, chunks)
     return [
         [[row for chunk in metric for row in chunk[system]] for system in range(systems)]
         for metric in zip(*counted, strict=True)
@@ -192,8 +190,3 @@ def _count_chunk(
         metric._ref_cache = metric._cache_references(columns[systems:])
         counted.append([metric._extract_corpus_statistics(own, None) for own in columns[:systems]])
     return counted
-
-
-def _leave_signals_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
