@@ -1,30 +1,23 @@
 """A model's log-probability of each of a stream of sentence pairs, with context or pictures."""
 
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.config.translation import ContextUse
 from nmtkit.engine.forced import ForcedDecoder
-from nmtkit.errors import NmtkitError, scores_not_finite
+from nmtkit.errors import scores_not_finite
 from nmtkit.kernels.backends import choose_backend
 from nmtkit.kernels.interface import Features
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.inputs import TokenPair
-from nmtkit.parallel import in_blocks, in_weighed_blocks, map_threads
-from nmtkit.text.documents import Context, DocumentBoundaries, document_name
-from nmtkit.text.lines import input_name, read_lines
-from nmtkit.vision.encoder import PictureEncoder
-from nmtkit.vision.files import PictureFile
+from nmtkit.parallel import in_weighed_blocks, map_threads
+from nmtkit.text.documents import Context
 
 # A worker's share at a time: several batches, yet little to wait for at the end.
 BLOCK_CHARACTERS = {"cpu": 1 << 15, "cuda": 1 << 19}
 _FEATURES_LIKE_A_CHARACTER = 256
-
-_PAIRS_AT_ONCE = 256
 
 
 class TextPair(NamedTuple):
@@ -32,9 +25,6 @@ class TextPair(NamedTuple):
     target: str
     context: Context = ()  # A model reads as much of it as it was trained to.
     picture: Features | None = None
-
-
-Numbered = tuple[int, TextPair]  # By its source's line, from 0. An n-best list has several a line.
 
 
 class PairScore(NamedTuple):
@@ -92,55 +82,6 @@ class Scorer:
         return scores
 
 
-def with_context(rows: Iterable[Sequence[str]], count: int) -> Iterator[TextPair]:
-    """From rows of a source, a target and a document's name."""
-    earlier: deque[tuple[str, str]] = deque(maxlen=count)
-    boundaries = DocumentBoundaries()
-    for source, target, name in rows:
-        if boundaries.begins(document_name(name), not source.strip()):
-            earlier.clear()
-        yield TextPair(source, target, tuple(earlier))
-        if any(map(str.isalpha, source)):  # `translate` passes over other lines too.
-            earlier.append((source, target))
-
-
 def _characters(pair: TextPair) -> int:
     picture = 0 if pair.picture is None else pair.picture.size // _FEATURES_LIKE_A_CHARACTER
     return len(pair.source) + len(pair.target) + picture + 8  # A blank pair has its end tokens.
-
-
-def with_pictures(
-    pairs: Iterable[Numbered],
-    encoder: PictureEncoder,
-    source: Path,
-    images: Path | None,
-    encoding: str,
-) -> Iterator[TextPair]:
-    """Without `images`, each source is the path of a picture, and no text."""
-    if images:
-        named = _beside(pairs, images, encoding)
-    else:
-        named = ((number, pair._replace(source=""), pair.source) for number, pair in pairs)
-    for block in in_blocks(named, _PAIRS_AT_ONCE):
-        pictures = {
-            index: PictureFile.listed(path, f"{input_name(images or source)}, line {number + 1}")
-            for index, (number, pair, path) in enumerate(block)
-            if (path + pair.source + pair.target).strip()
-        }
-        cells = dict(zip(pictures, encoder.cells(list(pictures.values())), strict=True))
-        yield from (row[1]._replace(picture=cells.get(index)) for index, row in enumerate(block))
-
-
-def _beside(
-    pairs: Iterable[Numbered], images: Path, encoding: str
-) -> Iterator[tuple[int, TextPair, str]]:
-    unequal = NmtkitError(f"{input_name(images)} must have one path for each line of --source.")
-    paths, current, path = read_lines(images, encoding), -1, None
-    for number, pair in pairs:
-        if number != current:
-            current, path = number, next(paths, None)
-        if path is None:
-            raise unequal
-        yield number, pair, path
-    if next(paths, None) is not None:
-        raise unequal
