@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from nmtkit.text.tokenizer import normalize
+from nmtkit.text.lines import normalize
 
 LOG_INTERVAL_SECONDS = 30.0
 

@@ -19,8 +19,9 @@ from nmtkit.engine.link_scores import LinkScorer, link_probabilities
 from nmtkit.kernels.interface import Floats
 from nmtkit.models.inputs import TokenPair
 from nmtkit.parallel import in_weighed_blocks
+from nmtkit.text.lines import normalize
 from nmtkit.text.links import HEURISTICS, Link
-from nmtkit.text.tokenizer import Tokenizer, normalize
+from nmtkit.text.tokenizer import Tokenizer
 
 # "readable" is words with their closing punctuation apart, and subwords in unspaced scripts.
 Grain = Literal["words", "subwords", "readable"]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nmtkit.errors import NmtkitError, counted
-from nmtkit.evaluate.metrics import composed
-from nmtkit.text.lines import input_name, is_standard_stream, read_parallel
+from nmtkit.text.documents import document_name
+from nmtkit.text.lines import composed, input_name, is_standard_stream, read_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +37,8 @@ class Texts(NamedTuple):
         return self.sources[line] if self.sources else None
 
     def by_document(self) -> dict[str, list[int]]:
-        if not self.documents:
-            return {}
-        from nmtkit.text.documents import document_name  # Late, as it imports SentencePiece.
-
         documents: dict[str, list[int]] = {}
-        for line, name in enumerate(map(document_name, self.documents)):
+        for line, name in enumerate(map(document_name, self.documents or ())):
             documents.setdefault(name, []).append(line)
         return documents
 
@@ -64,7 +60,8 @@ def read_texts(
     paths = [*systems, *references, *filter(None, [source, documents])]
     if not (rows := list(read_parallel(paths, encoding))):
         raise NmtkitError("There is nothing to score: the files are empty.")
-    columns, named = map(composed, zip(*rows, strict=True)), dict[str, list[str]]()
+    columns = (list(map(composed, column)) for column in zip(*rows, strict=True))
+    named: dict[str, list[str]] = {}
     for place, name in enumerate(names or short_names(systems), 1):
         named[f"{name} ({place})" if name in named else name] = next(columns)
     return Texts(

@@ -5,7 +5,6 @@ sacreBLEU's significance tests also rest.
 """
 
 import logging
-import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from itertools import batched
@@ -18,6 +17,7 @@ from sacrebleu.metrics.base import Metric
 from nmtkit.config.scoring import ScoreConfig
 from nmtkit.errors import NmtkitError
 from nmtkit.text.languages import HAN, KANA, UNSPACED_SCRIPTS, language_of
+from nmtkit.text.lines import composed
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _UNSPACED_RUNS |= {code: rf"\p{{{script}}}{{12,}}" for code, script in UNSPACED_
 SAMPLED_LINES = 100
 
 # One line: each system's hypothesis, then the references.
-Segment = Sequence[str]
+Versions = Sequence[str]
 # For each segment, a metric's counts. They add up over any set of segments.
 Statistics = list[list[float]]
 
@@ -117,20 +117,16 @@ class Score(NamedTuple):
 
 def corpus_bleu(hypotheses: Iterable[str], references: Iterable[str], language: str) -> float:
     """What `nmtkit score -t LANGUAGE` gives, computed in the calling process."""
-    segments = list(zip(composed(hypotheses), composed(references), strict=True))
-    if not segments:
+    pairs = [tuple(map(composed, pair)) for pair in zip(hypotheses, references, strict=True)]
+    if not pairs:
         raise NmtkitError("There is nothing to score: hypotheses and references are empty.")
-    [spec] = select(["bleu"], ScoreConfig(target_lang=language), [pair[1] for pair in segments])
-    [[statistics]] = count([spec], segments, systems=1, cores=1)
-    return summarize(spec, statistics, references=1).value
-
-
-def composed(lines: Iterable[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", line) for line in lines]
+    [spec] = select(["bleu"], ScoreConfig(target_lang=language), [pair[1] for pair in pairs])
+    [[statistics]] = count([spec], pairs, systems=1, cores=1)
+    return value_of(spec, add_up(statistics))
 
 
 def count(
-    specs: Sequence[MetricSpec], segments: Sequence[Segment], systems: int, cores: int
+    specs: Sequence[MetricSpec], segments: Sequence[Versions], systems: int, cores: int
 ) -> list[list[Statistics]]:
     """For each metric, the statistics of each system."""
     for spec in specs:
@@ -169,7 +165,7 @@ def value_of(spec: MetricSpec, counts: list[float]) -> float:
     return build(spec)._compute_score_from_stats(counts).score
 
 
-def _refuse_long_lines(ter: MetricSpec, segments: Sequence[Segment]) -> None:
+def _refuse_long_lines(ter: MetricSpec, segments: Sequence[Versions]) -> None:
     for number, segment in enumerate(segments, 1):
         long_texts = (text for text in segment if len(text) > MAX_TER_WORDS)
         tokenized = map(build(ter)._preprocess_segment, long_texts)
@@ -181,7 +177,7 @@ def _refuse_long_lines(ter: MetricSpec, segments: Sequence[Segment]) -> None:
 
 
 def _count_chunk(
-    specs: Sequence[MetricSpec], systems: int, segments: Sequence[Segment]
+    specs: Sequence[MetricSpec], systems: int, segments: Sequence[Versions]
 ) -> list[list[Statistics]]:
     columns = list(zip(*segments, strict=True))
     counted = []

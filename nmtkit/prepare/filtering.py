@@ -15,7 +15,8 @@ from nmtkit.data.shards import Integers
 from nmtkit.errors import counted
 from nmtkit.prepare.corpora import Pair
 from nmtkit.prepare.sampling import Sample
-from nmtkit.text.tokenizer import Tokenizer, normalize
+from nmtkit.text.lines import normalize
+from nmtkit.text.tokenizer import Tokenizer
 
 # Tokens allowed beyond the ratio, which says little about "Thanks" and "Je vous remercie".
 _RATIO_SLACK = 4

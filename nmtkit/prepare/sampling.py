@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from nmtkit.text.tokenizer import normalize
+from nmtkit.text.lines import normalize
 
 
 class Sample:

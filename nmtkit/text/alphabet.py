@@ -8,8 +8,9 @@ from functools import cached_property, partial
 
 import regex
 
+from nmtkit.text.lines import composed
 from nmtkit.text.spans import Span, find_spans, rewrite
-from nmtkit.text.tokenizer import Tokenizer, composed
+from nmtkit.text.tokenizer import Tokenizer
 
 # A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")

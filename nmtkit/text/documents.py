@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from nmtkit.text.tokenizer import normalize
+from nmtkit.text.lines import normalize
 
 # The sentences before one in its document, oldest first: each one's source and translation.
 Context = Sequence[Sequence[str]]

@@ -11,9 +11,8 @@ import regex
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.text.headings import Headings
 from nmtkit.text.languages import UNSPACED
-from nmtkit.text.lines import read_blocks
+from nmtkit.text.lines import normalize, read_blocks
 from nmtkit.text.spans import Kind, Span
-from nmtkit.text.tokenizer import normalize
 
 Languages = tuple[str | None, str | None]  # Source and target, if known.
 

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -114,6 +115,23 @@ def changed(name: str) -> NmtkitError:
 def clean_text(text: str) -> str:
     """A string from a program, cleaned as a file's lines are. A final line end goes."""
     return "\n".join(_split(text.removesuffix("\n")))
+
+
+def normalize(text: str) -> str:
+    """NFC with plain spaces. SentencePiece then joins runs of them, and changes nothing else."""
+    # No white space but the plain one is printable, so most lines need no splitting.
+    if not text.isprintable():
+        text = " ".join(text.split())
+    return composed(text.strip())
+
+
+def composed(text: str) -> str:
+    """NFC. Sorting the accents on one letter takes quadratic time, so a long run goes in parts."""
+    if len(text) < 2000 or text.isascii():
+        return unicodedata.normalize("NFC", text)
+    import regex
+
+    return "".join(unicodedata.normalize("NFC", part) for part in regex.split(r"(\p{M}{30})", text))
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import re
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from sentencepiece import SentencePieceProcessor
 
 from nmtkit.errors import NmtkitError
+from nmtkit.text.lines import normalize
 from nmtkit.text.moses import Moses
 
 WORD_MARKER = "▁"
@@ -25,23 +25,6 @@ _ESCAPED_MARKER = "\x1f"
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 # In nats. Pieces are seldom a word together, however common each is.
 _UNSEEN_COST, _JOINING_COST, _MARKER_COST = 25.0, 3.0, 1.0
-
-
-def normalize(text: str) -> str:
-    """NFC with plain spaces. SentencePiece then joins runs of them, and changes nothing else."""
-    # No white space but the plain one is printable, so most lines need no splitting.
-    if not text.isprintable():
-        text = " ".join(text.split())
-    return composed(text.strip())
-
-
-def composed(text: str) -> str:
-    """NFC. Sorting a letter's accents takes quadratic time, so a heap of them is done in parts."""
-    if len(text) < 2000 or text.isascii():
-        return unicodedata.normalize("NFC", text)
-    import regex
-
-    return "".join(unicodedata.normalize("NFC", part) for part in regex.split(r"(\p{M}{30})", text))
 
 
 class Tokenizer(Protocol):

@@ -14,16 +14,11 @@ from nmtkit.data.batches import Batch, document_starts, make_batches, window_sta
 from nmtkit.data.shards import NO_PICTURE, Integers, TokenStream
 from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError
-from nmtkit.evaluate.metrics import (
-    LANGUAGE_TOKENIZERS,
-    composed,
-    sample_of,
-    select,
-    unspaced_language,
-)
+from nmtkit.evaluate.metrics import LANGUAGE_TOKENIZERS, sample_of, select, unspaced_language
 from nmtkit.kernels.backends import choose_backend
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.text.languages import language_of
+from nmtkit.text.lines import composed
 from nmtkit.train.learner import Learner
 from nmtkit.train.task import TrainingTask
 from nmtkit.translate.results import Translation
@@ -209,7 +204,7 @@ class ValidationBleu:
     """
 
     def __init__(self, references: Sequence[str], language: str, per_line: int = 1) -> None:
-        sample = composed(sample_of([line for line in references if line.strip()]))
+        sample = sample_of([composed(line) for line in references if line.strip()])
         # A data folder may call a side anything, such as `tgt`.
         if language_of(language) not in LANGUAGE_TOKENIZERS:
             language = unspaced_language(sample) or language
@@ -223,5 +218,5 @@ class ValidationBleu:
         self.signature = f"{name} {metric.get_signature().format()}"
 
     def score(self, hypotheses: Iterable[str], *references: Iterable[str]) -> float:
-        columns = list(map(composed, references))
-        return self._metric.corpus_score(composed(hypotheses), columns).score
+        own, *columns = (list(map(composed, lines)) for lines in (hypotheses, *references))
+        return self._metric.corpus_score(own, columns).score

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nmtkit.text.alphabet import Alphabet, without_accents
 from nmtkit.text.casing import Truecaser, lower
 from nmtkit.text.languages import is_unspaced, letters_of
+from nmtkit.text.lines import normalize
 from nmtkit.text.sentences import Range, trimmed
 from nmtkit.text.spans import (
     Kind,
@@ -22,7 +23,7 @@ from nmtkit.text.spans import (
     mask,
     without_mnemonic,
 )
-from nmtkit.text.tokenizer import Tokenizer, Tokenizers, normalize
+from nmtkit.text.tokenizer import Tokenizer, Tokenizers
 
 _WORD = re.compile(r"[^\W\d_]+")
 _SHORTEST_RESTORED = 3

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from nmtkit.data.manifest import DataFolder
 from nmtkit.engine.alignment import TokenGrouper
-from nmtkit.text.tokenizer import normalize
+from nmtkit.text.lines import normalize
 
 
 @pytest.fixture(scope="module")
