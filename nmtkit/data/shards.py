@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,28 +99,19 @@ class TokenStreamWriter:
     """Appends sentences to `NAME.ids` and `NAME.offsets` in a folder."""
 
     def __init__(self, folder: Path, name: str, vocabulary_size: int) -> None:
-        self._names = {"ids": f"{name}.ids", "offsets": f"{name}.offsets"}
+        self._folder, self._names = folder, {"ids": f"{name}.ids", "offsets": f"{name}.offsets"}
         self._type = np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<i4")
-        self._ids = (folder / self._names["ids"]).open("wb")
-        self._offsets = (folder / self._names["offsets"]).open("wb")
-        self._offsets.write(np.zeros(1, _OFFSET_TYPE).data)
         self._sentences = self._tokens = self._checksum = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._ids, self._offsets:
-            pass
+        _append(folder / self._names["offsets"], np.zeros(1, _OFFSET_TYPE))
 
     def append(self, ids: Integers, lengths: Integers) -> None:
         """Add sentences that lie end to end in `ids`, each with its end token."""
-        stored = ids.astype(self._type).data
-        self._ids.write(stored)
-        self._offsets.write((self._tokens + np.cumsum(lengths)).astype(_OFFSET_TYPE).data)
+        stored, ends = ids.astype(self._type), self._tokens + np.cumsum(lengths)
+        _append(self._folder / self._names["ids"], stored)
+        _append(self._folder / self._names["offsets"], ends.astype(_OFFSET_TYPE))
         self._sentences += len(lengths)
         self._tokens += len(ids)
-        self._checksum = checksum(stored, self._checksum)
+        self._checksum = checksum(stored.data, self._checksum)
 
     def description(self) -> dict[str, Any]:
         """The manifest's entry, from which `Shard` opens the files."""
@@ -155,11 +146,9 @@ class NumberStreamWriter:
         self._sentences = self._checksum = 0
 
     def append(self, numbers: Integers) -> None:
-        stored = numbers.astype(_NUMBER_TYPE).data
-        with self._path.open("ab") as file:
-            file.write(stored)
+        _append(self._path, stored := numbers.astype(_NUMBER_TYPE))
         self._sentences += len(numbers)
-        self._checksum = checksum(stored, self._checksum)
+        self._checksum = checksum(stored.data, self._checksum)
 
     def description(self) -> dict[str, Any]:
         return {
@@ -170,7 +159,14 @@ class NumberStreamWriter:
         }
 
 
+def _append(path: Path, values: Integers) -> None:
+    with path.open("ab") as file:
+        file.write(values.data)
+
+
 class ArrayFile:
+    """An array on disk, which can be indexed through a memory map or read in ranges."""
+
     def __init__(self, path: Path, dtype: np.dtype, count: int) -> None:
         self._dtype, self._reading = dtype, threading.Lock()
         self._file = path.open("rb")

@@ -110,19 +110,19 @@ class SplitWriter:
         self._boundaries, self._document = DocumentBoundaries(), 0
         self._unknown: Counter[str] = Counter()
         self.pictures_needed = 0  # One more than the highest number.
-        self.streams: dict[str, dict[str, Any]] = {}
+        self._text_files: dict[str, str] = {}  # By stream.
         self.counts: Counter[int] = Counter()  # By status.
         self.first_pair: dict[int, int] = {}  # Of each status, counted from 1.
 
-    def __enter__(self) -> "SplitWriter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._tokens["source"], self._tokens["target"]:
-            self.streams = {side: writer.description() for side, writer in self._tokens.items()}
+    def streams(self) -> dict[str, dict[str, Any]]:
+        """The manifest's entry for each stream written."""
+        streams = {side: writer.description() for side, writer in self._tokens.items()}
         if self._config.context or self._config.images:
             context = {"context": self._config.context} if self._config.context else {}
-            self.streams[self._numbered] = self._numbers.description() | context
+            streams[self._numbered] = self._numbers.description() | context
+        for stream, name in self._text_files.items():
+            streams[stream]["files"] = streams[stream]["files"] | {"text": name}
+        return streams
 
     def append(self, block: EncodedBlock) -> None:
         self._count(block.statuses)
@@ -143,15 +143,15 @@ class SplitWriter:
 
     def write_text(self, pairs: Iterable[Pair]) -> None:
         """Keep the lines beside their tokens, for scoring."""
-        for column, side in enumerate(self.streams):
-            name = self.streams[side]["files"]["text"] = f"{self._name}.{side}.txt"
+        for column, side in enumerate(self.streams()):
+            name = self._text_files[side] = f"{self._name}.{side}.txt"
             with (self._folder / name).open("w", encoding="utf-8", newline="\n") as file:
                 file.writelines(f"{pair[column]}\n" for pair in pairs)
 
     def report(self) -> dict[str, int]:
         return {
             "pairs": self.counts[PairStatus.KEPT],
-            **{f"{side}_tokens": self.streams[side]["tokens"] for side in self._tokens},
+            **{f"{side}_tokens": self.streams()[side]["tokens"] for side in self._tokens},
             **{f"{side}_unknown": self._unknown[side] for side in self._tokens},
         }
 

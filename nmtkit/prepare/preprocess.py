@@ -111,7 +111,7 @@ class Preprocessor:
             "source_lang": corpus.text.languages[0],
             "target_lang": corpus.text.languages[1],
             "weight": corpus.weight,
-            "splits": {name: {"streams": writer.streams} for name, writer in splits.items()},
+            "splits": {name: {"streams": writer.streams()} for name, writer in splits.items()},
             "split_names": {name: Path(prefix).name for name, prefix in prefixes if name in splits},
         }
 
@@ -179,11 +179,8 @@ class Preprocessor:
         total: int,
         encoder: PairEncoder,
     ) -> SplitWriter:
-        name = f"{split}.{'-'.join(pair)}"
-        with (
-            progress(f"Encoding {split}", total, "pairs") as advance,
-            SplitWriter(folder, name, encoder.tokenizers, self.corpus) as writer,
-        ):
+        writer = SplitWriter(folder, f"{split}.{'-'.join(pair)}", encoder.tokenizers, self.corpus)
+        with progress(f"Encoding {split}", total, "pairs") as advance:
             for block in map_blocks(encoder, rows, self.runtime.cores):
                 writer.append(block)
                 advance(len(block.statuses))

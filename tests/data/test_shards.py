@@ -11,10 +11,10 @@ def test_every_way_of_reading_gives_what_was_written(tmp_path_factory, data, siz
     tokens = st.integers(0, size - 1) | st.just(size - 1)
     sentences = data.draw(st.lists(st.lists(tokens, min_size=1, max_size=4), min_size=1))
     folder = tmp_path_factory.mktemp("shard")
-    with TokenStreamWriter(folder, "stream", size) as writer:
-        for block in (sentences[:2], [], sentences[2:]):
-            ids = np.array([token for sentence in block for token in sentence], np.int32)
-            writer.append(ids, np.array(list(map(len, block)), np.int32))
+    writer = TokenStreamWriter(folder, "stream", size)
+    for block in (sentences[:2], [], sentences[2:]):
+        ids = np.array([token for sentence in block for token in sentence], np.int32)
+        writer.append(ids, np.array(list(map(len, block)), np.int32))
     shard = Shard(folder, writer.description())
     for path in folder.iterdir():
         path.unlink()  # As when the folder is replaced during training.
