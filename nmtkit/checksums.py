@@ -1,4 +1,4 @@
-"""Checksums, by which damage and a user's changes are noticed."""
+"""Checksums, to notice that a file was damaged or changed after nmtkit wrote it."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ def write_sha256sums(folder: Path) -> None:
 
 
 def verified_files(folder: Path) -> set[str]:
-    """The names of the listed files, or none if any of them is missing or changed."""
+    """The names in the folder's SHA256SUMS, or none at all if any file is missing or changed."""
     try:
         checksums = _listed(folder)
         whole = all(_sha256(folder / name) == checksums[name] for name in checksums)
@@ -29,7 +29,7 @@ def verified_files(folder: Path) -> set[str]:
 
 
 def is_intact(file: Path) -> bool:
-    """Whether one file that the folder lists is there and unchanged."""
+    """Whether the file is there, and matches its line in its folder's SHA256SUMS."""
     try:
         return _listed(file.parent).get(file.name) == _sha256(file)
     except (OSError, ValueError):
@@ -52,7 +52,7 @@ def checksum(data: bytes | memoryview, previous: int = 0) -> int:
 
 
 def json_checksum(value: object) -> int:
-    """Of the content, so that a change of line ends or of layout is no damage."""
+    """The checksum of a JSON value, which does not change with its file's layout or line ends."""
     return checksum(json.dumps(value, sort_keys=True).encode())
 
 
@@ -71,5 +71,5 @@ def verify(path: Path, expected: int, remedy: str) -> None:
 
 
 def damaged(path: Path, remedy: str) -> NmtkitError:
-    """`remedy` is a whole sentence."""
+    """The error for a file that fails its checksum. `remedy` is a whole sentence."""
     return NmtkitError(f"{path} is damaged: it has changed since nmtkit wrote it. {remedy}")

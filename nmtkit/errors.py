@@ -2,7 +2,7 @@
 
 
 class NmtkitError(Exception):
-    """A mistake that the user can mend. The message names the place and the remedy."""
+    """A mistake that the user can correct. The message names the place and the remedy."""
 
 
 class DownloadError(NmtkitError):
@@ -26,5 +26,5 @@ def refuse_newer_format(owner: object, kind: str, version: int, newest: int) -> 
 
 
 def counted(number: int, noun: str) -> str:
-    """Such as `1 pair` and `2,000 pairs`."""
+    """The number with its noun, such as `1 pair` and `2,000 pairs`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -18,7 +18,7 @@ _DESCRIPTIONS = {
     "config.json": (b'"nmtkit-checkpoint"', b'"model_type"'),
     "manifest.json": (b'"nmtkit-data"',),
 }
-# The files of such a folder that its description need not name.
+# Files that belong to such a folder even if its description does not name them.
 _UNLISTED = (
     *("*.safetensors", "*.index.json", "pytorch_model*.bin", "*.spm", "*.model", "*vocab.json"),
     *("tokenizer*.json", "*_config.json", "training.json", "settings.json", "*SUMS"),
@@ -59,16 +59,17 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 def partial_path(path: Path) -> Path:
-    """The hidden name under which `path` is while this process writes or deletes it."""
+    """The hidden name that `path` has while this process writes or deletes it."""
     return path.with_name(f".partial-{os.getpid()}-{path.name}")
 
 
 @contextmanager
 def locked(path: Path, refusal: str | None) -> Iterator[None]:
-    """Claim a lock file, which stays afterwards. A holder that was killed blocks no one.
+    """Hold a lock file, which stays afterwards. A holder that was killed blocks no one.
 
-    With no `refusal`, wait for it. A file system without locks gets a lease, PATH.lease, which its
-    holder keeps renewing; that of one killed on another machine is taken over after LEASE_SECONDS.
+    If another process holds it, raise with the message `refusal`, or wait if that is None. A file
+    system without locks gets a lease, PATH.lease, which its holder keeps renewing. The lease of a
+    holder that was killed on another machine is taken over after LEASE_SECONDS.
     """
     import filelock
 
@@ -98,12 +99,12 @@ def exists(path: Path) -> bool:
 
 
 def is_plain_file_name(path: Path) -> bool:
-    """Not that of a folder, a device or a pipe."""
+    """Whether `path` is a regular file or does not exist yet, and is no folder, device or pipe."""
     return path.is_file() or not path.exists()
 
 
 def real_path(path: Path) -> Path:
-    """With its links followed. A loop is an OSError, which `resolve` alone does not raise."""
+    """`path` with its links followed. Unlike `resolve`, it raises OSError for a loop of links."""
     with suppress(FileNotFoundError):
         path.stat()
     return path.resolve()
@@ -163,7 +164,7 @@ def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | N
 
 
 def _is_of_model_or_data(path: Path) -> bool:
-    """Other files may lie in such a folder, as earlier translations often do."""
+    """Whether the file belongs to a model or data folder. Users keep other files there too."""
     if not path.is_file():
         return False
     if path.name == "metrics.jsonl" and path.with_name(".nmtkit-run").exists():
@@ -179,7 +180,10 @@ def _is_of_model_or_data(path: Path) -> bool:
 
 @contextmanager
 def claimed(workspace: Path, refusal: str) -> Iterator[None]:
-    """The job keeps its work in subfolders. If it leaves none, the workspace is removed."""
+    """Create and lock a folder for a job's temporary work, which goes in subfolders.
+
+    The folder is removed at the end if no subfolder is left. `refusal` is as in `locked`.
+    """
     workspace.mkdir(PRIVATE, parents=True, exist_ok=True)
     lock, is_empty = workspace / "lock", False
     try:

@@ -1,4 +1,4 @@
-"""HTML pages and figures that need no other file, in which text of any script stays text.
+"""Self-contained HTML pages and figures, with text in any script.
 
 Jinja and matplotlib are imported late, since most callers need only one of them.
 """
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def render(template: str, **values: Any) -> Iterator[str]:
-    """The page in pieces, with all values escaped. `|tojson` is the way into a script."""
+    """The page in pieces, with all values escaped. In a script, templates use `|tojson`."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -74,7 +74,7 @@ def _save(figure: "Figure", target: Path | IO[str], kind: str, **options: Any) -
 
 
 def _fonts(texts: Iterable[str]) -> tuple[list[str], set[str]]:
-    """Installed families that between them have the texts' characters, and what none has."""
+    """Installed font families that cover the texts, and the characters that none of them has."""
     from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 
     lacking = {character for text in texts for character in text if character.isprintable()}

@@ -17,7 +17,7 @@ from typing import Any
 from nmtkit.errors import NmtkitError
 
 BLOCK_SIZE = 2000
-# Fewer blocks than this are done sooner than processes start.
+# For fewer blocks than this, starting processes takes longer than the work.
 _WORTH_PROCESSES = 8
 WORKER_KILLED = "A worker process was killed, perhaps for want of memory. Try fewer --threads."
 
@@ -46,7 +46,7 @@ def in_weighed_blocks[Item](
 def map_blocks[Item, Result](
     work: Callable[[list[Item]], Result], items: Iterable[Item], cores: int, size: int = 0
 ) -> Iterator[Result]:
-    """The result of `work` for each block of items."""
+    """The result of `work` for each block of items, from several processes if there are many."""
     blocks = in_blocks(items, size)
     first = list(islice(blocks, _WORTH_PROCESSES))
     if cores == 1 or len(first) < _WORTH_PROCESSES:
@@ -102,7 +102,7 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
 
 
 def _end_with_parent() -> None:
-    """A pool's workers would wait for ever after `kill -9` of their parent."""
+    """Exit when the parent does. After `kill -9`, a pool's workers would wait for ever."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -164,9 +164,9 @@ def read_ahead[Item](
 def arrivals[Item](
     items: Iterable[Item], count: int, most: int
 ) -> Generator[list[Item], None, None]:
-    """Lists of up to `most` items that have come, from a thread that reads `count` ahead.
+    """Read up to `count` items ahead on a thread, and yield those ready in lists of up to `most`.
 
-    Unlike an executor's, the thread does not hold up exit while it waits on an open pipe.
+    It is a daemon thread, since an executor's would hold up exit while it waits on an open pipe.
     """
     ready: SimpleQueue[tuple[Item] | BaseException] = SimpleQueue()
     room, closed = threading.Semaphore(count), threading.Event()

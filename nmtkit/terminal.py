@@ -94,9 +94,10 @@ def clock(seconds: float) -> str:
 
 
 def sanitize(text: str) -> str:
+    """The text on one line, with control characters replaced."""
     return _CONTROLS.sub("\ufffd", normalize(text))
 
 
 def sanitize_message(message: str) -> str:
-    """With its lines and spacing kept, so that a file's name in it can be copied."""
+    """As `sanitize`, but lines and spacing are kept, so that a file's name can be copied."""
     return "\n".join(_CONTROLS.sub("\ufffd", line) for line in message.split("\n"))

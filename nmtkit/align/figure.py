@@ -59,7 +59,7 @@ def _save_column[Item](
     kind: str,
     gold_legend: bool,
 ) -> None:
-    """One below the other: `draw` is told where each begins."""
+    """Draw the items one below the other. `draw` gets the top of each, and returns its size."""
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
@@ -153,7 +153,7 @@ def _grid(axes: Axes, heat_map: HeatMap, shares: Floats, xs: np.ndarray, ys: np.
 
 
 def _wrapped(text: str, letters: int) -> Iterator[str]:
-    """Unlike textwrap, rich counts wide characters as two."""
+    """The text in lines. Unlike textwrap, rich counts wide characters as two."""
     lines = Text(text).wrap(Console(), letters)
     yield from (line.plain.rstrip() for line in lines[:CAPTION_LINES])
     if len(lines) > CAPTION_LINES:
@@ -161,5 +161,5 @@ def _wrapped(text: str, letters: int) -> Iterator[str]:
 
 
 def _directed(text: str, whole: str) -> str:
-    """Puts the punctuation and Latin words of right-to-left text in their places."""
+    """Mark a part of right-to-left text, so that punctuation and Latin words are placed right."""
     return f"\u202b{text}\u202c" if is_right_to_left(whole) else text

@@ -1,4 +1,4 @@
-"""Attention made ready to draw, over a sentence or over a photo, the same for every medium."""
+"""Heat maps of attention over a sentence or a photo, ready for a terminal, page or figure."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ GOLD_LEGEND: dict[Mark, str] = {
 
 _PHOTO_SIDE = 320
 _LINES_AT_ONCE = 64
-# How much of the photo is hidden where a word did not look at all.
+# How much of the photo is hidden where a word's attention is zero.
 _DARKEST = 0.78
 
 
@@ -116,7 +116,7 @@ def heat_maps(
 def read_sentences(
     models: AlignmentModels, lines: Iterable[Line], score: LinkScore
 ) -> Iterator[tuple[Place, TokenLinks, Gold | None]]:
-    """The links of those that have gold ones are added to `score`."""
+    """Run the models on each sentence. Links are added to `score` where there are gold ones."""
     sentences, ahead = tee(_by_sentence(models, lines))
     readings = models.aligner.read(((line.source, line.target) for _, line in ahead), scores=True)
     for (place, line), reading in zip(sentences, readings, strict=True):
@@ -126,7 +126,7 @@ def read_sentences(
 
 
 def _by_sentence(models: AlignmentModels, lines: Iterable[Line]) -> Iterator[tuple[Place, Line]]:
-    """A paragraph comes by sentence, if both sides have equally many."""
+    """The lines, with a long one split into sentences if both sides have equally many."""
     for line in models.with_targets(lines):
         sources, targets = [line.source], [line.target]
         if len(line.source) > PARAGRAPH_CHARACTERS and not line.gold:
@@ -144,7 +144,7 @@ def _split(text: str, language: str) -> list[str]:
 
 
 def is_right_to_left(text: str) -> bool:
-    """By most of its letters, since an Arabic sentence may well begin with a Latin name."""
+    """Judged by most of its letters, since an Arabic sentence may begin with a Latin name."""
     kinds = list(map(unicodedata.bidirectional, text))
     return kinds.count("R") + kinds.count("AL") > kinds.count("L")
 
@@ -162,7 +162,7 @@ class WordAttention(NamedTuple):
         return f"{self.weights.sum():.0%}"
 
     def mask(self) -> Image.Image:
-        """A pixel for each cell: black, and clear where the word looked most."""
+        """A black pixel for each cell, which is more transparent where attention is higher."""
         opacity = _DARKEST * (1 - self.weights / (self.weights.max() + 1e-20))
         mask = Image.new("RGBA", (opacity.shape[1], opacity.shape[0]))
         mask.putalpha(Image.fromarray(np.rint(255 * opacity).astype(np.uint8)))

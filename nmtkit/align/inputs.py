@@ -37,7 +37,7 @@ class Line(NamedTuple):
 
 
 def read_input(files: InputFiles, config: AttentionConfig, output: Path | None) -> Iterator[Line]:
-    """A picture may not be the `output`, even if --lines passes over it."""
+    """The lines that --lines selects. Refuses an `output` that is the picture of any line."""
     ranges, number = config.line_ranges(), 0
     refuse_pictures([files.picture_list], [])
     paths = [files.source, *filter(None, (files.target, files.gold, files.images))]

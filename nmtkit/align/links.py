@@ -18,7 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 def link_lines(models: AlignmentModels, lines: Iterable[Line], stream: TextIO | None) -> LinkScore:
-    """Processes share the work, since with a small model much of it is Python's."""
+    """Write each line's links to `stream`, and score them against any gold ones.
+
+    The workers are processes, since with a small model much of the time is spent in Python.
+    """
     cores = models.config.cores if models.backends[0].device == "cpu" else 1
     blocks = map_blocks(partial(_link, models), models.with_targets(lines), cores, BLOCK_LINES)
     score, too_long = LinkScore(), []
@@ -41,7 +44,7 @@ def link_lines(models: AlignmentModels, lines: Iterable[Line], stream: TextIO | 
 
 
 def _link(models: AlignmentModels, lines: list[Line]) -> list[tuple[Line, list[Link] | None]]:
-    """None stands for a pair that is too long."""
+    """Each line with its links, or with None if it is too long."""
     aligner, pairs = models.aligner, [(line.source, line.target) for line in lines]
     with models.backends[0].on_one_core(), models.backends[-1].on_one_core():
         links = [

@@ -39,14 +39,14 @@ class AlignmentModels:
             except NmtkitError as error:
                 hint = " Name the source language with -s." * (back[1] == ANY_LANGUAGE)
                 raise NmtkitError(f"--reverse-model {reverse_name}: {error}{hint}") from None
-        # Each for itself, so that a model gives the same links with any partner.
+        # Chosen separately, so that a model's links do not depend on the other model.
         self.backends = [
             choose_backend([checkpoint.config], config.device, config.precision)
             for checkpoint, _ in self._sides
         ]
 
     def shows_photos(self, has_images: bool, words_only: bool) -> bool:
-        """Otherwise words are aligned, for which a multimodal model sees a blank picture."""
+        """Whether attention is drawn on photos. If not, a multimodal model gets a blank picture."""
         checkpoint = self.checkpoint
         if has_images or self.translates:
             checkpoint.check_images(has_images)

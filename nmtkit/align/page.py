@@ -54,7 +54,7 @@ def write_heat_maps(
 
 
 def write_photos(photos: Iterable[PhotoAttention], model: str, stream: TextIO) -> None:
-    """Each photo stands in the page once, behind a tiny mask for each word."""
+    """Write a page that holds each photo once, and a small mask over it for each word."""
     functions = {"embedded": _embedded, "is_right_to_left": is_right_to_left}
     stream.writelines(render("photos.html", photos=photos, title=sanitize(model), **functions))
 

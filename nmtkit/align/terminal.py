@@ -27,7 +27,7 @@ ROW_LABEL_WIDTH = 20
 COLUMN_LABEL_HEIGHT = 10
 BOLD, DIM = Style(bold=True), Style(dim=True)
 
-Line = list[Segment]
+ScreenLine = list[Segment]
 
 
 def print_heat_maps(maps: Iterable[HeatMap], stream: TextIO) -> None:
@@ -39,7 +39,7 @@ def print_heat_maps(maps: Iterable[HeatMap], stream: TextIO) -> None:
         console.print(Segments(segments), crop=False)
 
 
-def _sentence(heat_map: HeatMap, width: int, scale: Sequence[Segment]) -> Iterator[Line]:
+def _sentence(heat_map: HeatMap, width: int, scale: Sequence[Segment]) -> Iterator[ScreenLine]:
     yield [Segment(f"── {heat_map.title} ".ljust(width, "─"), DIM)]
     yield [Segment(heat_map.source)]
     yield [Segment(heat_map.target, BOLD)]
@@ -55,8 +55,8 @@ def _sentence(heat_map: HeatMap, width: int, scale: Sequence[Segment]) -> Iterat
 
 def _bands(
     heat_map: HeatMap, shares: Floats, width: int, scale: Sequence[Segment]
-) -> Iterator[Line]:
-    """A map that is too wide is cut into bands, each with the rows that look into it."""
+) -> Iterator[ScreenLine]:
+    """Draw a map. A wide one is cut into bands of columns, each with the rows that attend there."""
     columns, rows = heat_map.columns, heat_map.rows
     margin = max(1, min(max(map(cell_len, rows)), ROW_LABEL_WIDTH, width // 4))
     room = max(1, (width - margin - 1) // CELL)
@@ -66,12 +66,12 @@ def _bands(
     for column, row, mark in heat_map.marks():
         linked[row, column], wanted[row, column] = mark not in ("missed", "possible"), True
     for band in np.array_split(np.arange(len(columns)), -(-len(columns) // room)):
-        for letters in _upright([columns[column] for column in band]):
+        for letters in _vertical([columns[column] for column in band]):
             yield [Segment((" " * (margin + 1) + letters).rstrip())]
         spare = width - margin - CELL * len(band) - 2
         for row in np.flatnonzero(wanted[:, band].any(axis=1)).tolist():
             label = shortened(rows[row], margin)
-            line = [Segment(f"{' ' * (margin - cell_len(label))}{_pinned(label)} ", BOLD)]
+            line = [Segment(f"{' ' * (margin - cell_len(label))}{_isolated(label)} ", BOLD)]
             line += cells[row][band[0] : band[-1] + 1]
             partners = " ".join(columns[column] for column in band[linked[row, band]])
             if partners and spare >= COLUMN_LABEL_HEIGHT:
@@ -80,7 +80,7 @@ def _bands(
         yield []
 
 
-def _cells(heat_map: HeatMap, shares: Floats, scale: Sequence[Segment]) -> list[Line]:
+def _cells(heat_map: HeatMap, shares: Floats, scale: Sequence[Segment]) -> list[ScreenLine]:
     levels = np.rint(shares * (len(scale) - 1)).astype(int)
     cells = [[scale[level] for level in row] for row in levels.tolist()]
     for column, row, mark in heat_map.marks() if heat_map.gold else ():
@@ -89,17 +89,17 @@ def _cells(heat_map: HeatMap, shares: Floats, scale: Sequence[Segment]) -> list[
     return cells
 
 
-def _pinned(text: str) -> str:
-    """A terminal that orders right-to-left text would otherwise take what follows along."""
+def _isolated(text: str) -> str:
+    """Isolate right-to-left text, or a terminal would reorder what follows along with it."""
     return f"\N{LEFT-TO-RIGHT MARK}{text}\N{LEFT-TO-RIGHT MARK}" if is_right_to_left(text) else text
 
 
-def _upright(labels: Sequence[str]) -> Iterator[str]:
+def _vertical(labels: Sequence[str]) -> Iterator[str]:
     """Labels written downward, a letter a line, each ending just above its column."""
     stacks = [_letters(label) for label in labels]
     for height in range(max(map(len, stacks)), 0, -1):
         letters = (stack[-height] if len(stack) >= height else "" for stack in stacks)
-        yield "".join(_pinned(letter) + " " * (CELL - cell_len(letter)) for letter in letters)
+        yield "".join(_isolated(letter) + " " * (CELL - cell_len(letter)) for letter in letters)
 
 
 def _letters(label: str) -> list[str]:

@@ -19,7 +19,7 @@ _THRICE_IN_A_WORD = regex.compile(r"(\S{1,200}?)\1{2,}")
 _SHORTEST_LOOP = 9  # Bytes, so that "www" and "hahaha" are none.
 _FEWEST_SYMBOL_REPEATS = 6  # More than the groups of zeros in a large number.
 _LONG_WORD = 24
-# In words: a clause, which it is a fault to say even twice in a row.
+# The lengths of a clause in words. Saying one even twice in a row is a loop.
 _CLAUSE = range(5, 60)
 
 # The Latin letters that it takes to say as much as one character of these scripts does.
@@ -33,7 +33,7 @@ _WEIGHTS = {
 }
 _LENGTH_RATIOS = dict.fromkeys(["de", "nl", "fr", "es", "it", "pt", "ca", "ro", "el"], 1.13)
 _OTHER_SCRIPT = re.compile("[\u0590-\uffff]")
-# The share that must be left, less an allowance that lets short sentences vary more.
+# A translation must have this share of the source's length, less an allowance for short ones.
 _LEAST_SHARE = 0.75
 _ALLOWANCE = 1.8
 
@@ -41,7 +41,7 @@ _SIGNS = "!\"'(),.:;?[]«»“”„‘’¿¡…。、，！？"
 # In nats, by which a language must be likelier than the target.
 _COPIED_MARGIN = 8.0
 _OTHER_MARGIN = 15.0
-# Copied words without a capital, since names are rightly copied.
+# Copied words that make a line suspect. Capitalized ones may be names, and do not count.
 _FEWEST_IN_ALL, _FEWEST_IN_A_STRETCH = 2, 5
 _COPIED_SHARE = 0.75
 
@@ -54,6 +54,7 @@ WRONG_LANGUAGE = "wrong language"
 
 
 def loops(translation: str, originals: Sequence[str]) -> bool:
+    """Whether the translation repeats itself more than any of the `originals` does."""
     tokens = translation.lower().replace(",", "").split()
     if not (_may_loop(tokens) or _UNSPACED.search(translation)):
         return False
@@ -69,7 +70,7 @@ def loops(translation: str, originals: Sequence[str]) -> bool:
 
 
 def _may_loop(tokens: list[str]) -> bool:
-    """Far quicker than looking, and false for most lines."""
+    """A quick test that rules out most lines, before the slower searches."""
     if max(map(len, tokens), default=0) >= _LONG_WORD:
         return True
     if len(set(tokens)) == len(tokens):
@@ -116,7 +117,7 @@ def is_of_usual_length(source: str, translation: str, languages: tuple[str, str]
 
 
 def _size(text: str, language: str) -> float:
-    """In the letters that English would take."""
+    """The text's length, converted to the letters that English would take to say the same."""
     size: float = len(text)
     if not text.isascii() and _OTHER_SCRIPT.search(text):
         size += sum(len(each.findall(text)) * (weight - 1) for each, weight in _WEIGHTS.items())
@@ -148,7 +149,7 @@ def is_untranslated(source: str, translation: str, target: str, strict: bool = F
 def is_in_other_language(
     source: str, translation: str, target: str, others: Collection[str] | None
 ) -> bool:
-    """Going by the words that it did not copy. `others` are the labels to try, or None for all."""
+    """Whether the words that are not copied are in one of `others`, or any language if None."""
     given = set(_words(source))
     own = " ".join(word for word in _words(translation) if word not in given)
     # Among many languages, one is bound to be close.
@@ -161,7 +162,7 @@ def _words(text: str) -> list[str]:
 
 
 def _common_words(words: list[str]) -> int:
-    """A run of Chinese or Thai is many words, and a name or an identifier is none."""
+    """Count the words that are no names or identifiers. A run of Chinese or Thai is several."""
     return sum(
         len(word) // 3
         if "\u0e00" <= word[0] < "\u1100" or word[0] >= "\u3040"
@@ -171,6 +172,7 @@ def _common_words(words: list[str]) -> int:
 
 
 def _margin_over(target: str, text: str, others: Collection[str] | None = None) -> float:
+    """The nats by which the likeliest of `others`, or of all languages, beats the target."""
     if not text or not (label := label_of(target)):
         return 0
     scores = log_likelihoods(text)
@@ -205,7 +207,7 @@ class Checker:
         return found
 
     def unresolved(self, source: str, translation: str, faults: Collection[str]) -> list[str]:
-        """Of an earlier translation's `faults`, those that this one is not plainly rid of.
+        """Which of an earlier translation's `faults` this one still has, by a stricter test.
 
         Among many hypotheses, some only just pass a check and are no better.
         """

@@ -41,7 +41,7 @@ _MOST_EDITED = 100  # Numbers in one sentence.
 
 
 class NumberChanges(NamedTuple):
-    numbers: list[Quantity]  # Of the source, which the translation lacks.
+    numbers: list[Quantity]  # Those of the source that the translation lacks.
     units: list[tuple[Quantity, Quantity]]  # Its number is there, but with another unit or none.
     repeated: list[Decimal]  # Numbers that the translation has more often than the source.
 
@@ -81,7 +81,7 @@ class NumberComparison:
         return in_notation(self._source[given.start : given.end], *self._languages)
 
     def edits(self) -> Iterator[Edit]:
-        """For a wrong number that is plainly meant for a missing one, and for a wrong unit."""
+        """Edits that correct a wrong unit, or a wrong number clearly meant for a missing one."""
         if max(len(self._given), len(self._written)) > _MOST_EDITED:
             return
         yield from self._number_edits()
@@ -105,14 +105,14 @@ class NumberComparison:
         ]
 
     def _shares_scale(self, given: Quantity, written: Quantity) -> bool:
-        """As in "5 to 10 million", or in a language whose words for scales are not known."""
+        """Whether one scale may apply to both: in "5 to 10 million", or an unknown language."""
         if given.scale == 1:
             return written.scale in self._scales[0] or not locale_of(self._languages[0])
         unknown = not locale_of(self._languages[1])
         return written.scale == 1 and (given.scale in self._scales[1] or unknown)
 
     def _keeps_sign(self, given: Quantity, counterparts: list[Quantity]) -> bool:
-        """The side without the minus sign may have a word for it."""
+        """Whether the sign is kept. The side without a minus sign may have a word for it."""
         if any(given.sign * each.sign >= 0 for each in counterparts):
             return True
         if given.sign < 0:
@@ -149,7 +149,7 @@ class NumberComparison:
         return any(_is_conversion(given, written) for written in self._written[:_MOST_EDITED])
 
     def _has(self, value: Decimal, given: Quantity) -> bool:
-        """Of a bare number, which may be an hour on the other clock, or a year's last digits."""
+        """Whether the translation has this number, perhaps as a year or a 24-hour time."""
         if value < 100 and any(value + century in self._by_value for century in (1900, 2000)):
             return True
         if self._has_times and value <= 24:
@@ -161,7 +161,10 @@ class NumberComparison:
         return not value or unscaled or self._is_spelled(value)
 
     def _is_spelled(self, value: Decimal) -> bool:
-        """If the translation has no fewer figures than the source, one is likelier in its place."""
+        """Whether the translation has the value in words or Roman numerals.
+
+        The test is looser if it has fewer numerals than the source, as one is then likely spelled.
+        """
         has_fewer = len(self._written) < len(self._given)
         if value == 1 and has_fewer:
             return True
@@ -191,7 +194,7 @@ class NumberComparison:
         return _has_word(self._source, words or (), in_compounds=True)
 
     def _similarity(self, given: Quantity, written: Quantity) -> float:
-        """Models garble long numbers. A short one that differs may be a right conversion."""
+        """From 0 to 1, how likely `written` is a garbled `given`. Models garble long numbers."""
         roots = [{unit.root for unit in each.units} for each in (given, written)]
         if any(roots) and not set.intersection(*roots):
             return 0
@@ -210,7 +213,7 @@ class NumberComparison:
         return (written.start, written.scale_end, numeral + name) if name else None
 
     def _notation_edits(self) -> Iterator[Edit]:
-        """A German reads the English "560,000" as 560."""
+        """Edits for numerals copied into another notation: a German reads "560,000" as 560."""
         for given in self._given:
             copied = self._source[given.start : given.end]
             for written in self._counterparts(given) if GROUPED.search(copied) else ():
@@ -275,7 +278,7 @@ def _has_word(text: str, words: Iterable[str], in_compounds: bool) -> bool:
         # As in "soixantaine".
         stem = word.removesuffix("e") if in_compounds and len(word) > 4 else word
         pattern = r"[\s-]?".join(map(re.escape, re.split(r"[\s-]", stem)))
-        if word[0] < "\u0e00":  # Later scripts have no spaces.
+        if word[0] < "\u0e00":  # Scripts from Thai on have no spaces between words.
             pattern = rf"\b{pattern}" if in_compounds else rf"\b{pattern}\w{{0,2}}\b"
         if re.search(pattern, text.lower()):
             return True

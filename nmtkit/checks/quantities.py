@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _GROUPING = r"\s'’٬"  # Between thousands, in any notation.
 _NUMERAL = re.compile(rf"\d{{1,3}}(?:[{_GROUPING}]\d{{3}})+(?:[.,٫]\d+)?(?!\d)|\d+(?:[.,٫]\d+)*")
 _DIGITS = re.compile(r"\d+")
-# With each decimal sign. India groups by two digits above the thousands.
+# A number's pattern for each decimal sign. India groups by two digits above the thousands.
 _NOTATIONS = {
     point: re.compile(
         rf"(\d+|(?!0)\d{{1,3}}(?:[{group}{_GROUPING}]\d{{2,3}})*[{group}{_GROUPING}]\d{{3}})"
@@ -51,7 +51,7 @@ _IDIOMS = {
 
 class Unit(NamedTuple):
     code: str  # CLDR's.
-    root: str  # Units with one root are spoken of alike, as miles are in miles per hour.
+    root: str  # Units with one root share a word, as miles and miles per hour do.
     size: float = 0  # In the base unit of its dimension, if it converts by a factor.
 
     @property
@@ -116,7 +116,7 @@ _SHORTEST_INFLECTED = 5
 
 
 class UnitNames:
-    """Of units and scales in the first language. Translations also use the others' and English."""
+    """The words for units and scales in some languages and English. The first language wins."""
 
     def __init__(self, *codes: str) -> None:
         self._units: dict[str, tuple[Unit, ...]] = {}
@@ -164,7 +164,7 @@ unit_names = cache(UnitNames)
 
 
 def unit_name(unit: Unit, amount: float, locale: "Locale") -> str | None:
-    """In full, as it follows that amount."""
+    """The unit's full name, in the plural form for that amount."""
     names = _currency_names(unit.code, locale) if unit.code.isupper() else _names(unit, locale)
     return names.get(locale.plural_form(amount)) or names.get("other")
 
@@ -196,7 +196,7 @@ def _names_in_locale(locale: "Locale") -> Iterator[tuple[str, Unit]]:
 
 
 def _names(unit: Unit, locale: "Locale", length: str = "long") -> dict[str, str]:
-    """By plural form. Babel formats a unit, but has no public way to list its forms."""
+    """The unit's names by plural form. Babel has no public way to list them."""
     patterns = locale._data["unit_patterns"].get(unit.code, {}).get(length, {})
     return {
         form: " ".join(pattern.replace("{0}", "").split())
@@ -233,7 +233,7 @@ def _scale_names(locale: "Locale") -> Iterator[tuple[str, int]]:
 
 
 def _is_currency_sign(name: str, units: Iterable[Unit]) -> bool:
-    """Or a code. These may stand before their number."""
+    """Whether the name is a currency's sign or code, which may come before the number."""
     is_code = name.upper() in _CURRENCIES or name in ("rs", "rs.", "rmb")
     return is_code or (
         not name.isalpha() and len(name) == 1 and all(u.code.isupper() for u in units)
@@ -310,7 +310,7 @@ def decimal_sign(language: str) -> str | None:
 
 
 def in_notation(numeral: str, source: str, target: str) -> str:
-    """With the target language's separators, if both languages' are known."""
+    """The numeral with the target language's separators, if both notations are known."""
     point, locale = decimal_sign(source), locale_of(target)
     if not (locale and point in _NOTATIONS and (read := _NOTATIONS[point].fullmatch(numeral))):
         return numeral
@@ -322,7 +322,7 @@ def in_notation(numeral: str, source: str, target: str) -> str:
 
 @lru_cache(4096)
 def spellings(value: Decimal, language: str) -> tuple[str, ...] | None:
-    """In lower-case words, as cardinal, ordinal or month. None if the language's are not known."""
+    """The value as a cardinal, ordinal or month in lower case. None for an unknown language."""
     from unicode_rbnf import FormatPurpose
 
     if not (locale := locale_of(language)) or not (engine := _speller(locale.language)):
@@ -341,7 +341,7 @@ def spellings(value: Decimal, language: str) -> tuple[str, ...] | None:
 
 @cache
 def negative_words(language: str) -> list[str]:
-    """In lower case: the beginnings of words that make a number nearby negative."""
+    """The beginnings of words that make a nearby number negative, in lower case."""
     words = ["minus", *(spellings(Decimal(0), language) or ())]
     if (locale := locale_of(language)) and (engine := _speller(locale.language)):
         words += _NEGATIVE_IDIOMS.get(locale.language, "").split("|")

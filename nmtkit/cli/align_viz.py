@@ -97,7 +97,7 @@ def _show(
     kind: str | None,
     photos: str | None,
 ) -> "LinkScore":
-    """`photos` names their list, if they are what to draw on."""
+    """Write the output in the format `kind`. `photos` names any list of photos to draw on."""
     from nmtkit.align.links import link_lines
     from nmtkit.text.lines import open_output
     from nmtkit.text.links import LinkScore

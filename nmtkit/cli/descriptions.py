@@ -1,4 +1,4 @@
-"""What `info`, `export` and `preprocess` say of a model or a data folder."""
+"""How `info` describes a model or a data folder, and how `export` reports its result."""
 
 import json
 import logging

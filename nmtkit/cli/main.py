@@ -105,7 +105,7 @@ class LazyCommands(click.Group):
 
 
 def _sanitize(message: str) -> str:
-    """Messages quote file names and text, whose escape codes would drive the terminal."""
+    """Messages quote file names and text, whose escape codes must not reach the terminal."""
     from nmtkit.terminal import sanitize_message
 
     return sanitize_message(message)
@@ -119,9 +119,9 @@ class NoticeHandler(logging.Handler):
 
 
 def _terminate(number: int, _: object) -> None:
-    """Unwinding removes half-written files and waits for threads, so a repeat must not cut it.
+    """Exit by an exception, which removes half-written files and waits for threads.
 
-    Slurm and torchrun each pass the signal on.
+    Further signals are ignored, since Slurm and torchrun each pass one on.
     """
     signal.signal(number, lambda *_: None)
     sys.exit(128 + number)

@@ -52,7 +52,7 @@ def flag(option: Option) -> Callable[[Command], Command]:
 
 
 def collect_garbage_seldom() -> None:
-    """Walking numba's many objects would take a fifth of a short run, at its start and its end."""
+    """Collections that visit numba's many objects would take a fifth of a short run."""
     gc.set_threshold(100_000)
     click.get_current_context().call_on_close(_skip_last_collection)
 

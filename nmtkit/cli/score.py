@@ -24,7 +24,7 @@ from nmtkit.config.scoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreCommandConfig(AnalysisConfig, ForcedConfig):
-    """The two ways to score share -t and --threads."""
+    """The options of scoring by references and by a model, which share -t and --threads."""
 
 
 class ScoreCommand(click.Command):
@@ -123,7 +123,7 @@ def score(
         [*translations, *references, source, docs, images, contrastive], [output, plot, html]
     )
     if systems and not {"-", "/dev/stdin"} & set(map(str, [*translations, source, *references])):
-        _mind_unread_input(systems)
+        _check_unread_stdin(systems)
     if contrastive:
         _check_flags_for_a_model(config, len(translations))
         unused = {"systems", "references", "hypotheses", "source", "docs", "images", "nbest"}
@@ -188,7 +188,7 @@ def _only_in(group: type[Settings], other: type[Settings]) -> set[str]:
 
 
 def _refuse(names: Iterable[str], reason: str) -> None:
-    """A flag that would have no effect is more likely a mistake than not."""
+    """Refuse any of these flags that was typed: one with no effect is most likely a mistake."""
     context = click.get_current_context()
     for parameter in context.command.params:
         typed = context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE
@@ -196,8 +196,8 @@ def _refuse(names: Iterable[str], reason: str) -> None:
             raise click.UsageError(f"{parameter.opts[-1]} {reason}.")
 
 
-def _mind_unread_input(systems: tuple[Path, ...]) -> None:
-    """`-r A B < hyp` looks like two references, and would score B in the place of hyp."""
+def _check_unread_stdin(systems: tuple[Path, ...]) -> None:
+    """Catch `-r A B < hyp`, which looks like two references but would score B in place of hyp."""
     if not sys.stdin:
         return
     descriptor = sys.stdin.fileno()

@@ -90,8 +90,10 @@ def translate(
     terms = Glossary.from_file(glossary, encoding, languages) if glossary else None
     words = Dictionary.from_file(dictionary, encoding, languages) if dictionary else None
     on_cpu = config.precision == "int8" and config.device == "auto"
-    meeting = joined(replace(config, device="cpu") if on_cpu else config, _WEEK, torchrun_only=True)
-    ranks = click.get_current_context().with_resource(meeting)
+    process_group = joined(
+        replace(config, device="cpu") if on_cpu else config, _WEEK, torchrun_only=True
+    )
+    ranks = click.get_current_context().with_resource(process_group)
     config = replace(config, device="auto" if on_cpu else ranks.device, threads=ranks.threads)
     stored = folder.pictures if folder and not images else None
     translator = Translator(

@@ -1,1 +1,1 @@
-"""Frozen dataclasses in which each option's type, default and help stand once."""
+"""Frozen dataclasses that declare each option's type, default and help once."""

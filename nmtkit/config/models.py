@@ -18,7 +18,7 @@ AttentionScore = Literal["dot", "general", "concat"]
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderDecoder(Settings):
-    """What every family of models has."""
+    """The settings that all families of models share."""
 
     source_vocab_size: int = option(help="Rows of the source embedding.", minimum=1)
     target_vocab_size: int = option(help="Rows of the target embedding.", minimum=1)
@@ -103,7 +103,7 @@ class TransformerConfig(EncoderDecoder):
 
     @property
     def entry_size(self) -> int:
-        """What decoding keeps of a token, in units of two bytes."""
+        """The memory that decoding keeps for each token, in units of two bytes."""
         return 2 * self.attention_width * self.decoder_layers
 
     @property
@@ -209,14 +209,14 @@ class RecurrentConfig(EncoderDecoder):
 
     @property
     def state_widths(self) -> list[int]:
-        """The parts of a decoder's state: its layers' own, then any vector that it carries."""
+        """The sizes of the parts of a decoder's state: its layers, then any vector passed along."""
         layers = [self.width] * self.decoder_layers * (2 if self.cell == "lstm" else 1)
         fixed = [self.width] if self.has_encoder and self.context == "fixed" else []
         return layers + fixed + ([self.readout_width] if self.input_feeding else [])
 
     @property
     def entry_size(self) -> int:
-        """What decoding keeps of a token, in units of two bytes."""
+        """The memory that decoding keeps for each token, in units of two bytes."""
         memory = self.width + self.annotation_width if self.attends else 0
         return 2 * (sum(self.state_widths) + memory)
 

@@ -94,7 +94,7 @@ class Settings:
 
     @classmethod
     def values_in(cls, settings: "Settings") -> dict[str, Any]:
-        """This group's own options, from a larger group that includes it."""
+        """The values of this class's options, taken from an instance of a subclass."""
         return {declared.name: getattr(settings, declared.name) for declared in fields(cls)}
 
     @classmethod

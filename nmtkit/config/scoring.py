@@ -33,7 +33,7 @@ class ScoreConfig(ThreadConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisConfig(ScoreConfig):
-    """What to find out besides the corpus scores."""
+    """What `score -r` reports besides the corpus scores."""
 
     confidence: bool = option(False, help="Give one system the 95% intervals that several get.")
     paired_test: Literal["bs", "ar", "none"] = option(
@@ -110,7 +110,7 @@ class SheetConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class AlignmentConfig(Settings):
-    """Where a map and its links come from."""
+    """Which attention the heat maps and word links are computed from."""
 
     symmetrize: Literal["joint", "intersection", "union", "grow-diag-final-and"] | None = option(
         None,
@@ -156,7 +156,7 @@ class AttentionConfig(ModelUse, AlignmentConfig):
         return suffix if suffix in FIGURE_FORMATS else "html"
 
     def line_ranges(self) -> list[range]:
-        """None of them means every line."""
+        """The line numbers that --lines selects. An empty list means every line."""
         ranges = []
         for part in self.lines.split(",") if self.lines is not None else ():
             match = _LINE_RANGE.fullmatch(part)

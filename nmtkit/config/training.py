@@ -20,17 +20,18 @@ from nmtkit.errors import NmtkitError
 RATE = 0.006
 FINE_TUNING_SHARE = 0.05
 LABEL_SMOOTHING = 0.1
-# T5's weights are several times the usual size. It was trained without smoothing, and would spend
-# a short run on learning to doubt itself.
+# T5's weights are several times the usual size. It was trained without label smoothing, so with
+# smoothing a short run would be spent on flattening its predictions.
 T5_RATE = 0.001
-# A recurrent model has no norms. If its matrices amplify more than this, its states turn chaotic
-# and gradients explode; and under Muon, matrices grow at any rate.
+# The most that a recurrent model's matrices may amplify. It has no normalization, so beyond this
+# its gradients explode, and Muon makes the matrices grow whatever the learning rate.
 RECURRENT_GAIN = 3.0
 # Dropout and weight decay rise to these values over this many epochs.
 DROPOUT = 0.12
 WEIGHT_DECAY = 0.25
 RISING_EPOCHS = 8
-# Agreement doubles the cost of a batch, so it waits until new passes over the data teach little.
+# R-Drop (two dropout passes trained to agree) doubles the cost of a batch, so it starts only when
+# further epochs gain little.
 AGREEMENT = 4.0
 AGREEMENT_EPOCHS = 10
 BOTH_DIRECTIONS = 0.3
@@ -119,7 +120,7 @@ class RecipeConfig(Settings):
         return DROPOUT * _ramp(epochs) if self.dropout is None else self.dropout
 
     def weight_decay_at(self, epochs: float, language_pairs: int) -> float:
-        """Further pairs add updates to an epoch, which must not make it forget more."""
+        """The default is divided among language pairs, since each adds updates to an epoch."""
         default = WEIGHT_DECAY * _ramp(epochs) / language_pairs
         return default if self.weight_decay is None else self.weight_decay
 

@@ -60,17 +60,17 @@ class SearchConfig(Settings):
 
     @property
     def candidates(self) -> int:
-        """Translations needed of each sentence."""
+        """How many translations the search must return for each sentence."""
         return max(self.beam, self.nbest) if self.mbr else self.nbest
 
     @property
     def width(self) -> int:
-        """Hypotheses for one request. Each sample is a request of its own."""
+        """The beam size of one request. Each sample is a request of its own."""
         return 1 if self.sampling else max(self.beam, self.nbest)
 
     @property
     def margin(self) -> float:
-        """Pruning would leave too few when more than the best translation is wanted."""
+        """The pruning threshold. There is none if several translations are wanted."""
         return float("inf") if self.exact or self.sampling or self.candidates > 1 else self.prune
 
 
@@ -94,7 +94,7 @@ class ModelUse(DeviceConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ContextUse(ModelUse):
-    """For commands that give a model earlier sentences."""
+    """The options of commands that give a model earlier sentences as context."""
 
     max_window: int | None = option(
         None,
@@ -104,7 +104,7 @@ class ContextUse(ModelUse):
     )
 
     def bytes_beside(self, source: str, context: int) -> int:
-        """The room that `source` leaves for up to `context` earlier sentences."""
+        """The bytes left for up to `context` earlier sentences, once `source` is counted."""
         return (self.max_window or _WINDOW_BYTES * (1 + context)) - len(source.encode())
 
 

@@ -1,11 +1,11 @@
 """Batches of pairs: a pure function of the seed and a position.
 
 An epoch goes through pools of a bounded size, so memory does not grow with the corpus. The corpus
-is cut into stripes, and a pool takes one run of neighbouring pairs from each: it samples the whole
-corpus evenly, however that is ordered, and is cheap to read from disk.
+is cut into equal parts (stripes), and a pool takes one run of neighbouring pairs from each. So it
+samples the whole corpus evenly, however that is ordered, and is cheap to read from disk.
 
-Several corpora share each pool, and so each batch. An epoch is one pass over the heaviest. One of
-a third of its weight gives a third of its pairs to each epoch, and so all of them to three.
+Several corpora share each pool, and so each batch. An epoch is one pass over the corpus of highest
+weight. A corpus with a third of that weight is passed over once in three epochs.
 """
 
 import math
@@ -27,7 +27,7 @@ STRIPES = 1024
 _SLICES = 1000
 # A run begins without context, so in documents it should have about this many pairs or more.
 _DOCUMENT_RUN = 32
-# The chance of a further cut between two sentences. Some must stand alone, as a first one does.
+# The chance of an extra cut between two sentences, so that the model also learns without context.
 _EXTRA_CUT = 0.1
 # The noise for denoising: shares of tokens, and positions.
 _DROPPED, _REPLACED, _FARTHEST_MOVE = 0.15, 0.1, 3
@@ -136,7 +136,7 @@ class Batches:
     def _runs(
         self, split: Split, share: float, epoch: int, pool: int
     ) -> tuple[list[int], list[int]]:
-        """Where a pool's runs start and stop. Pools go round each stripe from a random slice."""
+        """Where a pool's runs start and stop. Each stripe is read cyclically, at a random shift."""
         pairs, count, stripes = len(split), self.pool_count, STRIPES
         if split.documents:
             stripes = min(stripes, math.ceil(pairs * share / count / _DOCUMENT_RUN))
@@ -170,7 +170,7 @@ def _excerpt(
 
 
 def document_starts(places: Integers, documents: Integers) -> NDArray[np.bool_]:
-    """For sentences from these places in a split: whether the one before is not its context."""
+    """For the sentences at these places in a split, whether each has no context before it."""
     return (np.diff(places, prepend=-2) != 1) | (np.diff(documents, prepend=-1) != 0)
 
 
@@ -193,8 +193,8 @@ def with_denoising(
 ) -> TokenStream:
     """`source`, with about this share of its sentences replaced by noisy copies of their targets.
 
-    If German is only ever translated into English, a model learns to ignore the language tag.
-    Restoring text makes it heed the tag, and encode all languages alike (Wang et al. 2021).
+    If every German source in training has an English target, the model learns to ignore the
+    language tag. German-to-German examples prevent that (Wang et al. 2021).
     """
     chosen = np.flatnonzero(random.random(len(source)) < share)
     both = TokenStream.joined([source, _with_noise(*target.gather(chosen), random)])
@@ -204,7 +204,7 @@ def with_denoising(
 
 
 def _with_noise(ids: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> TokenStream:
-    """Tokens are moved, replaced and dropped, but for the end tokens."""
+    """The sentences with some tokens moved, replaced or dropped. End tokens stay."""
     count, lengths = len(ids), np.diff(offsets)
     words = ids != ids[-1:]
     moves = np.where(words, random.uniform(0, _FARTHEST_MOVE, count), np.inf)
@@ -217,7 +217,7 @@ def _with_noise(ids: np.ndarray, offsets: np.ndarray, random: np.random.Generato
 
 
 def _with_temperature(corpora: Sequence[Corpus], temperature: float) -> Sequence[Corpus]:
-    """Reweighted, so that a language pair's share follows its size to the power 1 / temperature."""
+    """The corpora reweighted, so that a language pair's share follows size ** (1 / temperature)."""
     sizes: Counter[tuple[str, str]] = Counter()
     for corpus, pairs in zip(corpora, _pairs_in_epoch(corpora), strict=True):
         sizes[corpus.languages] += math.ceil(pairs)

@@ -31,7 +31,7 @@ class Split:
         streams = description["streams"]
         self.streams = {name: Shard(folder, streams[name]) for name in Tokenizers._fields}
         documents = streams.get("documents")
-        # Neighbours with one number followed each other in a document.
+        # A document number for each sentence.
         self.documents = NumberStream(folder, documents) if documents else None
         self.context: int = documents["context"] if documents else 0
         self.pictures = NumberStream(folder, streams["pictures"]) if "pictures" in streams else None
@@ -46,7 +46,7 @@ class Split:
         return len(self.target)
 
     def text(self, stream: str) -> Iterator[str]:
-        """The lines as they were given, which valid and test keep."""
+        """The original lines of a stream, which are kept for validation and test splits."""
         return read_lines(self.text_paths[stream])
 
 
@@ -65,7 +65,7 @@ class Corpus:
 
     @property
     def validation_sets(self) -> dict[str, Split]:
-        """In the order given. "valid" chooses the best checkpoint."""
+        """The validation splits in the order given. "valid" chooses the best checkpoint."""
         return {name: split for name, split in self.splits.items() if name.startswith("valid")}
 
 
@@ -94,7 +94,7 @@ class DataFolder:
 
     @classmethod
     def open(cls, path: Path, splits: Collection[str] | None = None) -> Self:
-        """Verifies the files' checksums. A reader of a few `splits` need not wait for the rest."""
+        """Open a folder and verify its checksums: those of `splits` only, if that is given."""
         try:
             if not (manifest := _read_manifest(path)):
                 state = "is not a data folder" if path.exists() else "does not exist"
@@ -133,7 +133,7 @@ def write_manifest(
 
 
 def mark_unfinished(folder: Path, files: set[str]) -> None:
-    """While files are swapped: readers refuse the folder, and it still knows which are its own."""
+    """Write a manifest that readers refuse, and that lists the files being replaced."""
     _write(folder, unfinished=sorted(files))
 
 

@@ -48,7 +48,7 @@ class TokenStream:
 
     @cached_property
     def lengths(self) -> NDArray[np.int32]:
-        """Of all sentences, end token included. Takes four bytes of memory a sentence."""
+        """Each sentence's length, end token included. Takes four bytes of memory a sentence."""
         return np.diff(self._offsets).astype(np.int32)
 
     def gather(
@@ -64,7 +64,7 @@ class TokenStream:
         return self._ids[places].astype(np.int32), offsets
 
     def merged(self, firsts: Integers) -> "TokenStream":
-        """Each of these sentences joined to those that follow it, up to the next of them."""
+        """The stream with sentences joined into longer ones, which begin at `firsts`."""
         return TokenStream(self._ids, self._offsets[np.append(firsts, len(self))])
 
 
@@ -134,7 +134,7 @@ class NumberStream:
         self.values = self._file.mapped
 
     def excerpt(self, starts: Iterable[int], stops: Iterable[int]) -> Integers:
-        """As `Shard.excerpt`."""
+        """These ranges of numbers, read into memory for the reason given at `Shard.excerpt`."""
         return np.concatenate([np.empty(0, _NUMBER_TYPE), *map(self._file.read, starts, stops)])
 
 
@@ -187,6 +187,8 @@ class ArrayFile:
 
 
 class PictureStore:
+    """The features of a data folder's pictures, by number."""
+
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         self.network, self.count = NetworkRecord(**description["network"]), description["count"]
         self._size, files = self.network.cells * self.network.width, description["files"]
@@ -198,7 +200,7 @@ class PictureStore:
         return self._digests.mapped[number].tobytes()
 
     def grids(self, numbers: Integers | list[int]) -> NDArray[np.int8]:
-        """[pictures, cells, features]: read, since mapped pages would add up over an epoch."""
+        """[pictures, cells, features], read into memory for the reason given at `Shard.excerpt`."""
         grids = np.zeros((len(numbers), self._size), np.int8)
         for grid, number in zip(grids, numbers, strict=True):
             if number != NO_PICTURE:

@@ -1,6 +1,6 @@
 """Several systems' translations of one test set, counted once and then scored on any lines.
 
-A part is imported and worked out when it is first asked for, so a plain score pays for none.
+Each part is imported and computed at its first use, so that a plain score stays quick.
 """
 
 import logging
@@ -64,7 +64,7 @@ class LengthBucket(NamedTuple):
 
 
 class Analysis:
-    """Results are by system, and then by metric. RANKING_METRIC may be among the metrics."""
+    """Results are keyed by system, then by metric. `ranks_sentences` adds RANKING_METRIC."""
 
     def __init__(
         self, texts: Texts, metrics: Sequence[str], config: AnalysisConfig, ranks_sentences: bool
@@ -90,7 +90,7 @@ class Analysis:
         self.labels = {name: score.label for name, score in self.scores[self.systems[0]].items()}
 
     def rank(self, system: str, metric: str) -> int:
-        """From 1. Equal scores share a rank."""
+        """The system's rank, from 1. Equal scores share a rank."""
         values = (own[metric].value for own in self.scores.values())
         ordered = sorted(values, reverse=metric not in _LOWER_IS_BETTER)
         return 1 + ordered.index(self.scores[system][metric].value)
@@ -113,7 +113,7 @@ class Analysis:
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, "Estimate"]]:
-        """Each system's are empty if there are too few lines."""
+        """Confidence intervals and p-values. Each system's are empty if there are too few lines."""
         from nmtkit.evaluate.significance import FEWEST_LINES, estimates
 
         found: dict[str, dict[str, Estimate]] = {system: {} for system in self.systems}
@@ -143,7 +143,7 @@ class Analysis:
         return f"{side} {'characters' if in_characters else 'words'}", buckets
 
     def value_on(self, system: str, metric: str, lines: Sequence[int]) -> float | None:
-        """What scoring those lines alone would give."""
+        """The system's score on these lines alone, or None if there are none."""
         rows = map(self._statistics[system][metric].__getitem__, lines)
         return value_of(self._specs[metric], add_up(rows)) if lines else None
 
@@ -164,7 +164,7 @@ class Analysis:
         return found
 
     def worst_first(self, system: str) -> list[ScoredSentence]:
-        """Worst first, and the longer of two equals. A line rightly left blank is no sentence."""
+        """The sentences that have text, by rising score, and the longer of two equals first."""
         translations, references = self.texts.systems[system], self.texts.references[0]
         with_text = (
             each

@@ -80,7 +80,7 @@ def read_contrasts(path: Path, encoding: str) -> list[Contrast]:
 
 
 def _contrasts(block: dict[str, Any]) -> Iterator[Contrast]:
-    """The anaphora set has one source for several targets; the other has several `examples`."""
+    """A block's contrasts, in either layout: a source with several targets, or `examples`."""
     for example in block.get("examples", [block]):
         targets = example["trg"]
         for target in targets if isinstance(targets, list) else [targets]:

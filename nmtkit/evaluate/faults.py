@@ -18,7 +18,7 @@ from nmtkit.evaluate.metrics import sample_of
 from nmtkit.text.language_id import language_in
 from nmtkit.text.languages import HAN, KANA, WORD
 
-# As JSON and as people have them.
+# Each fault's key in JSON, and its name in tables.
 FAULTS = {
     "empty": "empty",
     "copied": "copied",
@@ -29,7 +29,7 @@ FAULTS = {
     "unit_changed": "unit changed",
 }
 
-# From a first character to the one after the last.
+# The start and end of a slice.
 Stretch = tuple[int, int]
 
 # Letters keep their accents and vowel signs, which are not \w. Every character is in some token.
@@ -40,7 +40,7 @@ _MOST_MATCHED_TOKENS = 1000
 
 
 class FaultFinder:
-    """What a reference also does is no fault. A language not given is told from the text."""
+    """Finds faults that no reference shares. A language that is not given is detected."""
 
     def __init__(
         self, sources: Sequence[str] | None, references: Sequence[str], target: str | None

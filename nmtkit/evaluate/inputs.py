@@ -51,7 +51,7 @@ def read_texts(
     documents: Path | None,
     encoding: str,
 ) -> Texts:
-    """Without `names`, the systems are called after their files."""
+    """Read the files of a test set. Without `names`, systems are named after their files."""
     if names and not len(systems) == len(names) == len(set(names)):
         raise NmtkitError(
             f"Give --name once for each of the {len(systems)} systems, in their order, "
@@ -85,7 +85,7 @@ def warn_of_blank_references(texts: Texts, references: Sequence[Path]) -> None:
 
 
 def short_names(paths: Sequence[Path | None]) -> list[str]:
-    """Without the folders that all of them are in."""
+    """The paths without the folders that they all share."""
     files = [Path(input_name(path)).absolute() for path in paths if not is_standard_stream(path)]
     shared = os.path.commonpath([file.parent for file in files]) if files else ""
     names = (

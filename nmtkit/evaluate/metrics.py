@@ -1,7 +1,7 @@
 """BLEU, chrF and TER of a corpus: sacreBLEU's own figures, counted on all cores.
 
-Counting and summing are kept apart through the underscored methods of a metric, on which
-sacreBLEU's significance tests also rest.
+Each line is counted once, and counts are summed for any set of lines. That takes the private
+methods of sacreBLEU's metrics, which its own significance tests also use.
 """
 
 import logging
@@ -36,7 +36,7 @@ Versions = Sequence[str]
 # For each segment, a metric's counts. They add up over any set of segments.
 Statistics = list[list[float]]
 
-# Few enough that their n-grams stay in the CPU's cache and are gone before they need collecting.
+# Few enough that their n-grams stay in the CPU's cache, and are freed before garbage collection.
 CHUNK_SEGMENTS = 16
 SEGMENTS_PER_PROCESS = 200
 # TER's search for shifts takes seconds at half this length, and grows with about its cube.
@@ -82,7 +82,7 @@ def sample_of(lines: Sequence[str]) -> Sequence[str]:
 
 
 def unspaced_language(lines: Sequence[str]) -> str | None:
-    """Split at spaces, such text has a word or two a line, and its BLEU would mean nothing."""
+    """The text's language, if it has no spaces between words and so needs another tokenizer."""
     sample = "\n".join(sample_of(lines))
     if sample.isascii():
         return None

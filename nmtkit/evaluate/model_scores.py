@@ -1,4 +1,4 @@
-"""`nmtkit score -m`: what a model makes of given translations, written as it is computed."""
+"""`nmtkit score -m`: a model's scores of given translations, written as they are computed."""
 
 import json
 import logging

@@ -59,7 +59,7 @@ def _write_page(analysis: Analysis, path: Path) -> None:
 
 
 def _lines(analysis: Analysis) -> Iterator[list[Any]]:
-    """As arrays, whose places scores.js names: keys would be a large part of the file."""
+    """Each line's data for scores.js. They are arrays, since keys would enlarge the page."""
     texts = analysis.texts
     documents = {line: name for name, lines in analysis.documents.items() for line in lines}
     very_bad = list(map(analysis.very_bad, analysis.systems))
@@ -96,7 +96,7 @@ def _distribution_chart(analysis: Analysis) -> Figure:
     label, edges, shares = analysis.labels[RANKING_METRIC], np.linspace(0, 100, 11), {}
     for system in analysis.systems:
         counts, _ = np.histogram([each.rank_value for each in analysis.worst_first(system)], edges)
-        shares[system] = counts / max(counts.sum(), 1)
+        shares[system] = counts / max(int(counts.sum()), 1)
     figure, axes = _chart(f"Sentences by {label}", edges[1:] - 5, shares)
     axes.set(xlabel=f"sentence {label}", ylabel="share of sentences")
     axes.axvspan(0, analysis.config.bad_below, color="#cf2e2e", alpha=0.08, linewidth=0)

@@ -58,7 +58,7 @@ def _unblinded(raters: Mapping[str, Ratings], key: SheetKey) -> Iterator[Rating]
 
 
 def _system_results(ratings: Sequence[Rating], key: SheetKey) -> Iterator[dict[str, Any]]:
-    """A line counts once, however many people rated it."""
+    """Each system's figures. A line counts once, however many people rated it."""
     own = {system: [each for each in ratings if each.system == system] for system in key.systems}
     means = [_line_means((each.line, each.rating) for each in own[name]) for name in key.systems]
     for name, by_line, estimate in zip(key.systems, means, _estimates(means), strict=True):
@@ -97,7 +97,7 @@ def _estimates(means: Sequence[dict[object, float]]) -> Sequence[Estimate | None
 
 
 def _histogram(values: Sequence[float], lowest: int, highest: int) -> dict[str, int]:
-    """Each point of a short scale, or fifths of a long one. A border belongs to the higher band."""
+    """Counts for each point of a short scale, or for each fifth of a long one."""
     if highest - lowest < _MOST_POINTS:
         edges = np.arange(lowest, highest + 2) - 0.5
         labels = list(map(str, range(lowest, highest + 1)))
@@ -108,7 +108,7 @@ def _histogram(values: Sequence[float], lowest: int, highest: int) -> dict[str, 
 
 
 def _krippendorff_alpha(raters: Iterable[Ratings]) -> tuple[float | None, int]:
-    """For interval data, and the number of items that it rests on: those rated more than once."""
+    """Alpha for interval data, and the number of items that were rated more than once."""
     items = _grouped(pair for ratings in raters for pair in ratings.items())
     shared = [values for values in items.values() if len(values) > 1]
     pooled = [value for values in shared for value in values]

@@ -13,7 +13,7 @@ def print_text(analysis: Analysis, stream: TextIO) -> None:
         stream.writelines(_sentence_rows(analysis))
         return
     if not analysis.wants_estimates:
-        print(_quotable(analysis), file=stream)
+        print(_score_lines(analysis), file=stream)
     has_breakdown = config.distribution or config.by_length or analysis.documents or config.worst
     if analysis.wants_estimates or has_breakdown:
         from nmtkit.evaluate.tables import print_tables  # Late, for a quick plain score.
@@ -21,15 +21,15 @@ def print_text(analysis: Analysis, stream: TextIO) -> None:
         print_tables(analysis, stream)
 
 
-def _quotable(analysis: Analysis) -> str:
-    """A line for each metric, which can be quoted whole."""
+def _score_lines(analysis: Analysis) -> str:
+    """A line for each metric, with its score and signature."""
     scores = (analysis.scores[analysis.systems[0]][metric] for metric in analysis.metrics)
     rows = (f"{s.label:<5} {s.value:6.2f}  {s.signature}  {s.details}" for s in scores)
     return "\n".join(row.rstrip() for row in rows)
 
 
 def _sentence_rows(analysis: Analysis) -> Iterator[str]:
-    """No header, so that `paste` can set the rows beside the text."""
+    """A row for each line, with no header, so that `paste` can set the rows beside the text."""
     for sentences in zip(*analysis.sentences.values(), strict=True):
         cells = []
         for _, values, faults in sentences:
@@ -39,7 +39,7 @@ def _sentence_rows(analysis: Analysis) -> Iterator[str]:
 
 
 def as_json(analysis: Analysis, lists_systems: bool) -> str:
-    """docs/scoring.md lists the keys."""
+    """The analysis as one object, whose keys docs/scoring.md lists."""
     systems = {system: _describe(analysis, system) for system in analysis.systems}
     described: dict[str, Any] = dict(*systems.values()) if len(systems) == 1 else {}
     described["lines"] = analysis.texts.lines

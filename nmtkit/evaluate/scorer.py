@@ -38,7 +38,7 @@ class PairScore(NamedTuple):
         return math.exp(nats) if nats < 700 else math.inf
 
 
-# One line that the model cannot take should not end a job of millions, and no filter passes this.
+# The score of a pair that is too long for the model. An error would end a job of millions of lines.
 TOO_LONG = PairScore(-math.inf, 0)
 
 
@@ -51,7 +51,7 @@ class Scorer:
         self.context, self._config = checkpoint.context, config
 
     def score(self, pairs: Iterable[TextPair]) -> Iterator[PairScore]:
-        """In order, reading only a few blocks ahead."""
+        """The score of each pair, in order. Only a few blocks are read ahead."""
         device = self._backend.device.partition(":")[0]
         blocks = map(self._encode, in_weighed_blocks(pairs, _characters, BLOCK_CHARACTERS[device]))
         threads = self._config.cores if device == "cpu" else 1
@@ -63,9 +63,9 @@ class Scorer:
         sources, targets, contexts, pictures = zip(*block, strict=True)
         sides = tokenizers.source.encode(sources), tokenizers.target.encode(targets)
         pairs = (TokenPair(s, t, picture=p) for s, t, p in zip(*sides, pictures, strict=True))
-        return list(map(self._after, pairs, sources, contexts) if self.context else pairs)
+        return list(map(self._with_context, pairs, sources, contexts) if self.context else pairs)
 
-    def _after(self, pair: TokenPair, source: str, context: Context) -> TokenPair:
+    def _with_context(self, pair: TokenPair, source: str, context: Context) -> TokenPair:
         size = self._config.bytes_beside(source, self.context)
         return self._format.with_context(pair, context[-self.context :], size)
 

@@ -229,7 +229,7 @@ def _cleaned(rows: Iterable[Iterable[object]]) -> Rows:
 
 
 def _header(rows: Rows) -> list[str] | None:
-    """It may be under a title, or have been sorted among the other rows."""
+    """The header row, which may be under a title or have been sorted among the other rows."""
     return next((row for row in rows if "id" in row and _rating_columns(row)), None)
 
 

@@ -29,7 +29,7 @@ Numbers = NDArray[np.float64]
 class Estimate(NamedTuple):
     mean: float  # Over the resamples.
     ci: float  # Half the width of the 95% interval.
-    p: float | None  # Of so large a difference from the first system, were the two equally good.
+    p: float | None  # The p-value of the difference from the first system.
     p_against_best: float | None
 
 

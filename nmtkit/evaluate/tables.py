@@ -1,4 +1,4 @@
-"""An analysis as tables. All but that of the worst sentences serve a terminal and a page."""
+"""An analysis as tables, for the terminal and for the HTML page."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, product
@@ -54,7 +54,7 @@ def paired_test_note(test: str, baseline: str) -> str:
 
 
 def comparison(analysis: Analysis) -> ResultTable:
-    """In the order given, each tested against the first."""
+    """The systems' scores in the order given, each tested against the first."""
     table = _scores(analysis, ranked=False)
     signatures = analysis.signatures(with_resampling=True)
     notes = [f"{analysis.labels[metric]}: {text}" for metric, text in signatures.items()]
@@ -62,7 +62,7 @@ def comparison(analysis: Analysis) -> ResultTable:
 
 
 def ranking(analysis: Analysis) -> ResultTable:
-    """Best first by the first metric, each tested against the best by each metric."""
+    """The systems' scores, best first by the first metric, each tested against the best."""
     table, first = _scores(analysis, ranked=True), analysis.metrics[0]
     rows = [[f"{analysis.rank(name, first)}. {name}", *cells] for name, *cells in table.rows]
     return table._replace(title=f"{table.title}, ranked by {analysis.labels[first]}", rows=rows)
@@ -88,13 +88,13 @@ def _scores(analysis: Analysis, ranked: bool) -> ResultTable:
     if tested:
         against = "the best, in bold" if ranked else systems[0]
         notes = [paired_test_note(analysis.config.paired_test, against) + " ↑ is better, ↓ worse."]
-        notes += [_verdict(analysis, metric) for metric in analysis.metrics]
+        notes += [_best_system_note(analysis, metric) for metric in analysis.metrics]
     return ResultTable(
         f"Scores on {counted(analysis.texts.lines, 'line')}", header, rows, notes, best
     )
 
 
-def _verdict(analysis: Analysis, metric: str) -> str:
+def _best_system_note(analysis: Analysis, metric: str) -> str:
     best, *others = analysis.best_first(metric)
     close = [
         system
@@ -158,7 +158,7 @@ def _by_group(
 
 
 def print_tables(analysis: Analysis, stream: TextIO) -> None:
-    """Those that were asked for."""
+    """Print the tables that the flags ask for."""
     config = analysis.config
     if analysis.wants_estimates:
         print(comparison(analysis), file=stream)

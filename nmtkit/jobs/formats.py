@@ -30,7 +30,7 @@ class Written(NamedTuple):
     output: str
     report: str
     suspicions: dict[str, int]
-    repaired: int  # Sentences, as are those passed through.
+    repaired: int  # This and the next count sentences, not lines.
     passed_through: int
     context: Context  # For a resumed job, if the next block goes on with the document.
 
@@ -143,6 +143,6 @@ class Formatter:
 
 
 def _cell(text: str) -> str:
-    """Stays one cell of text in a spreadsheet, and sends no escape codes to a terminal."""
+    """The text as one TSV cell that is safe in a spreadsheet and in a terminal."""
     text = "".join(character if character.isprintable() else " " for character in text).strip()
     return kept_as_text(text, quoted=False)

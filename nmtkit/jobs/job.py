@@ -17,7 +17,7 @@ from nmtkit.distributed import Ranks
 from nmtkit.errors import NmtkitError, counted
 from nmtkit.files import PRIVATE, claimed, clear, is_plain_file_name, real_path, subfolders
 from nmtkit.jobs.formats import REPORT_HEADER, Formatter, Summary, Written
-from nmtkit.jobs.source import Block, Source, Survey
+from nmtkit.jobs.source import Block, InputScan, Source
 from nmtkit.parallel import with_inputs
 from nmtkit.terminal import Advance, progress
 from nmtkit.text.documents import Context
@@ -38,7 +38,7 @@ class Journal:
     """
 
     def __init__(self, output: Path, translator: Translator, source: object) -> None:
-        """The repr of `source` must change with the input."""
+        """The repr of `source` identifies the input, so it must change when that does."""
         self._output, self._root = output, Path(f"{real_path(output)}.nmtkit-partial")
         facts = repr([VERSION, Written._fields, source, *_describe(translator)])
         self._folder = self._root / hashlib.sha256(facts.encode()).hexdigest()[:16]
@@ -106,30 +106,30 @@ class Job:
 
     def run(self) -> None:
         summary = Summary()
-        survey = self.source.survey() if self.source.can_be_reread else None
+        scan = self.source.scan() if self.source.can_be_reread else None
         output = self.output
-        if survey and output and not is_standard_stream(output) and is_plain_file_name(output):
-            self._run_resumably(survey, output, summary)
+        if scan and output and not is_standard_stream(output) and is_plain_file_name(output):
+            self._run_resumably(scan, output, summary)
         elif self.ranks.count > 1:
             raise NmtkitError("Under torchrun, give files to both -i and -o.")
-        elif not survey and self.shard.num_shards > 1:
+        elif not scan and self.shard.num_shards > 1:
             raise NmtkitError("--num-shards must count the lines first, so give a file to -i.")
         else:
-            sizes = _joined(self._shard(survey)) if survey else None
+            sizes = _joined(self._shard(scan)) if scan else None
             with self._progress(sum(sizes.values()) if sizes else None, 0) as advance:
-                self._write(self._translate(survey, sizes, advance, {}), summary)
+                self._write(self._translate(scan, sizes, advance, {}), summary)
         if self.ranks.leads:
             logger.info("%s", summary)
 
-    def _run_resumably(self, survey: Survey, output: Path, summary: Summary) -> None:
-        runs, ranks = self._shard(survey), self.ranks
+    def _run_resumably(self, scan: InputScan, output: Path, summary: Summary) -> None:
+        runs, ranks = self._shard(scan), self.ranks
         sizes, own_runs = _joined(runs), runs[ranks.index :: ranks.count]
-        journal = Journal(output, self.translator, (survey, self.source.layout))
+        journal = Journal(output, self.translator, (scan, self.source.layout))
         with journal.claimed() if ranks.leads else nullcontext():
             ranks.wait_for_all()
             done = journal.index().keys() & sizes.keys()
             if ranks.leads:
-                _say_where_it_starts(journal, sum(sizes[first] for first in done))
+                _log_resumption(journal, sum(sizes[first] for first in done))
             own = _joined(own_runs)
             contexts = _contexts(journal, own_runs, done)
             already = sum(own[first] for first in done & own.keys())
@@ -137,7 +137,7 @@ class Job:
                 journal.appending() as append,
                 self._progress(sum(own.values()), already) as advance,
             ):
-                for written in self._translate(survey, own.keys() - done, advance, contexts):
+                for written in self._translate(scan, own.keys() - done, advance, contexts):
                     append(written)
             ranks.wait_for_all()
             if ranks.leads:
@@ -148,15 +148,15 @@ class Job:
         on_terminal = is_standard_stream(self.output) and sys.stdout.isatty()
         return progress("Translating", total, done=done, hidden=on_terminal or not self.ranks.leads)
 
-    def _shard(self, survey: Survey) -> list[dict[int, int]]:
+    def _shard(self, scan: InputScan) -> list[dict[int, int]]:
         """The runs of blocks that fall to this job."""
-        count, shard = len(survey.runs), self.shard
+        count, shard = len(scan.runs), self.shard
         start, stop = (count * n // shard.num_shards for n in (shard.shard_id, shard.shard_id + 1))
-        return survey.runs[start:stop]
+        return scan.runs[start:stop]
 
     def _translate(
         self,
-        survey: Survey | None,
+        scan: InputScan | None,
         firsts: Container[int] | None,
         advance: Advance,
         contexts: dict[int, Context],
@@ -168,14 +168,14 @@ class Job:
             segments = (following(contexts.get(each.first), each.segments) for each in blocks)
             return self.translator.translate_segments(segments, live=True)
 
-        blocks = self.source.surveyed_blocks(survey) if survey else self.source.blocks()
+        blocks = self.source.verified_blocks(scan) if scan else self.source.blocks()
         wanted = (block for block in blocks if firsts is None or block.first in firsts)
         with closing(with_inputs(translate, wanted)) as results:
             for block, translated in results:
                 yield formatter.write(block, translated)
                 advance(len(block.records))
-        if survey:  # Or `make` would take the output for that of the new input.
-            self.source.refuse_changes(survey)
+        if scan:  # After a late change to the input, `make` would think the output up to date.
+            self.source.refuse_changes(scan)
 
     def _write(self, blocks: Iterable[Written], summary: Summary) -> None:
         with ExitStack() as stack:
@@ -197,7 +197,7 @@ def _joined(runs: Iterable[dict[int, int]]) -> dict[int, int]:
 def _contexts(
     journal: Journal, runs: Iterable[dict[int, int]], done: Container[int]
 ) -> dict[int, Context]:
-    """What precedes each block at which an earlier job stopped within a document."""
+    """The context for each block at which an earlier run stopped within a document."""
     neighbours = (pair for run in runs for pair in pairwise(run))
     stops = {last: first for last, first in neighbours if last in done and first not in done}
     return (
@@ -205,7 +205,7 @@ def _contexts(
     )
 
 
-def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
+def _log_resumption(journal: Journal, lines_done: int) -> None:
     if journal.has_damage:
         logger.info("Some of the unfinished run's work is damaged, and will be done again.")
     if lines_done:
@@ -219,7 +219,7 @@ def _say_where_it_starts(journal: Journal, lines_done: int) -> None:
 
 
 def _describe(translator: Translator) -> Iterator[object]:
-    """All about a translator that could change its output."""
+    """Everything about a translator that could change its output."""
     precision = translator.engine.backend.precision
     ignored = {"threads", "device", "batch_size"} if precision == "int8" else {"threads", "device"}
     yield {name: value for name, value in asdict(translator.config).items() if name not in ignored}

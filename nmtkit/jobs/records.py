@@ -19,6 +19,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(NamedTuple):
+    """A line or row: the text to translate, what surrounds it, and how to quote a translation."""
+
     before: str
     text: str
     after: str = ""
@@ -38,7 +40,7 @@ def read_records(
     languages: tuple[str | None, str | None],
     live: bool,
 ) -> Iterator[list[Record]]:
-    """The records that each block of lines completes. A `live` input is waited for sparingly."""
+    """The records that each block of lines completes. `live` is for a pipe that may pause."""
     if config.column is not None:
         yield from _ColumnReader(config.column, Headings(languages)).read(path, blocks, live)
         return
@@ -56,7 +58,7 @@ def read_records(
 
 
 class _ColumnReader:
-    """A record is a row, which may run over several lines."""
+    """Reads one column of a table. A record is a row, which may run over several lines."""
 
     def __init__(self, column: str, headings: Headings) -> None:
         self._name, self._headings = column, headings

@@ -66,7 +66,10 @@ def picture_list(
 
 
 def refuse_other_data(data: Path, languages: tuple[str, str], pipeline: Pipeline) -> None:
-    """A flag may ask for another pair, and a code such as `src` says nothing."""
+    """Refuse data that is not in the model's languages, unless a flag chose those.
+
+    A code such as `src` names no language, and fits any model.
+    """
     config, direction = pipeline.config, pipeline.directions.to_pivot or pipeline.directions.default
     if not direction:
         return
@@ -89,7 +92,7 @@ class Block(NamedTuple):
         return self.segments[0].number
 
 
-class Survey(NamedTuple):
+class InputScan(NamedTuple):
     # The size of each block by its first line, in runs that need nothing from each other.
     runs: list[dict[int, int]]
     checksums: list[int]  # Of each block.
@@ -100,7 +103,7 @@ class Source(NamedTuple):
     beside: dict[str, Path]  # Files of prefixes, documents or images, with a line for each line.
     encoding: str
     layout: FormatConfig
-    pipeline: Pipeline  # That it is read for.
+    pipeline: Pipeline  # The one that will translate it.
     stored: Collection[Path] = ()  # Files of a data folder, which `encoding` does not apply to.
 
     @property
@@ -108,8 +111,8 @@ class Source(NamedTuple):
         paths = [self.path, *self.beside.values()]
         return all(path and not is_standard_stream(path) and path.is_file() for path in paths)
 
-    def survey(self) -> Survey:
-        """Read it all, so that a fault near the end shows before hours are spent."""
+    def scan(self) -> InputScan:
+        """Read the whole input first, so that a fault near its end shows before hours are spent."""
         runs: list[dict[int, int]] = []
         checksums = []
         for block in self.blocks():
@@ -117,21 +120,21 @@ class Source(NamedTuple):
                 runs.append({})
             runs[-1][block.first] = len(block.records)
             checksums.append(self._checksum(block))
-        return Survey(runs, checksums)
+        return InputScan(runs, checksums)
 
-    def surveyed_blocks(self, survey: Survey) -> Iterator[Block]:
-        """The blocks again, for as long as they are what the survey found."""
-        for block, expected in zip_longest(self.blocks(), survey.checksums):
+    def verified_blocks(self, scan: InputScan) -> Iterator[Block]:
+        """The blocks again, raising at the first that differs from what `scan` found."""
+        for block, expected in zip_longest(self.blocks(), scan.checksums):
             if block is None or self._checksum(block) != expected:
                 raise changed(" or ".join(map(str, [self.path, *self.beside.values()])))
             yield block
 
-    def refuse_changes(self, survey: Survey) -> None:
-        for _ in self.surveyed_blocks(survey):
+    def refuse_changes(self, scan: InputScan) -> None:
+        for _ in self.verified_blocks(scan):
             pass
 
     def blocks(self) -> Iterator[Block]:
-        """A file's blocks are full; a pipe's hold what has come."""
+        """The input in blocks. A file's are full, and a pipe's hold what has arrived."""
         refuse_shared_stdin([self.path, *self.beside.values()])
         beside = {kind: (input_name(path), self._lines(kind)) for kind, path in self.beside.items()}
         arrivals, copy = tee(self._arrivals())

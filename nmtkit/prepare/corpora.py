@@ -69,7 +69,7 @@ class ParallelText:
 
     @classmethod
     def find_among_pairs(cls, prefix: str, languages: Languages, encoding: str) -> Self:
-        """Files that are named for the pair, as fairseq's are, come first."""
+        """As `find`, for --pairs. Files named for the pair, as fairseq's are, come first."""
         for named, columns in (languages, (0, 1)), (languages[::-1], (1, 0)):
             own = f"{prefix}.{'-'.join(named)}"
             if any(_find_file(f"{own}.{ending}") for ending in (*languages, *_TABLES)):
@@ -104,7 +104,7 @@ class ParallelText:
         return side_by_side(list(zip(names, [*columns, *side_lines], strict=True)))
 
     def verified(self) -> Iterator[Pair]:
-        """The pairs, which must be the same on each pass."""
+        """The pairs. Raises at the end if they differ from those of an earlier pass."""
         digest = 0
         for block in in_blocks(self):
             digest = hash((digest, *block))
@@ -171,7 +171,7 @@ class TrainingCorpus(NamedTuple):
 def find_training(
     texts: list[TrainingText], config: CorpusConfig, encoding: str
 ) -> list[TrainingCorpus]:
-    """Pair by pair. A prefix need not have every pair, but none of either may go unused."""
+    """The corpus for each prefix and language pair. Each prefix and each pair must have one."""
     found, missing = [], []
     for languages, (prefix, weight) in product(config.language_pairs, texts):
         try:

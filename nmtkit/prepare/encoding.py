@@ -66,7 +66,7 @@ class EncodedBlock(NamedTuple):
 class PairEncoder:
     """What a worker does to a block. Without a filter, every pair is kept."""
 
-    encoders: list[CachingEncoder]  # Of the source and the target.
+    encoders: list[CachingEncoder]  # The source's and the target's.
     captions: bool
     filter: PairFilter | None = None
 
@@ -86,7 +86,7 @@ class PairEncoder:
         return EncodedBlock(sides, statuses, columns[2] if columns[2:] else ())
 
     def lengths(self, pairs: Sequence[Pair]) -> list[Integers]:
-        """Of the sources and the targets, as a filter sees them."""
+        """The token counts of the sources and of the targets, as a filter sees them."""
         return self._compared(self(pairs).sides)
 
     def _compared(self, sides: list[EncodedLines]) -> list[Integers]:
@@ -109,10 +109,10 @@ class SplitWriter:
         self._numbers = NumberStreamWriter(folder, f"{name}.{self._numbered}")
         self._boundaries, self._document = DocumentBoundaries(), 0
         self._unknown: Counter[str] = Counter()
-        self.pictures_needed = 0  # One more than the highest number.
+        self.pictures_needed = 0  # One more than the highest picture number.
         self._text_files: dict[str, str] = {}  # By stream.
         self.counts: Counter[int] = Counter()  # By status.
-        self.first_pair: dict[int, int] = {}  # Of each status, counted from 1.
+        self.first_pair: dict[int, int] = {}  # By status, counted from 1.
 
     def streams(self) -> dict[str, dict[str, Any]]:
         """The manifest's entry for each stream written."""

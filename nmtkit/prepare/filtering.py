@@ -18,7 +18,7 @@ from nmtkit.prepare.sampling import Sample
 from nmtkit.text.lines import normalize
 from nmtkit.text.tokenizer import Tokenizer
 
-# Tokens allowed beyond the ratio, which says little about "Thanks" and "Je vous remercie".
+# Tokens allowed beyond the ratio, so that short pairs such as "Thanks", "Je vous remercie" pass.
 _RATIO_SLACK = 4
 _PROBE_PAIRS = 2000
 
@@ -73,7 +73,7 @@ def fit_filter(
     tokenizer: Tokenizer,
     config: CorpusConfig,
 ) -> tuple[PairFilter, list[Pair]]:
-    """A filter by length, whose usual ratio is that of some random pairs, and pairs to hold out."""
+    """A length filter fitted to random pairs of the sample, and the pairs to hold out."""
     sources, *_ = columns = sample.columns()
     # What one language pair holds out is lost to the others too, so they share the default.
     default = math.ceil(min(sample.rows_seen // 20, MAX_HOLDOUT) / len(config.language_pairs))
@@ -113,7 +113,7 @@ def held_out_lines(pairs: list[Pair], config: CorpusConfig) -> tuple[frozenset[s
 
 
 def _hold_out(candidates: Iterable[Pair], sources: list[str], wanted: int) -> list[Pair]:
-    """Pairs with distinct sources. Their repeats leave training too, so rare ones come first."""
+    """Choose pairs with distinct sources, rare ones first, since all repeats leave training."""
     if not wanted:
         return []
     repeats = Counter(sources)
@@ -129,7 +129,7 @@ def _hold_out(candidates: Iterable[Pair], sources: list[str], wanted: int) -> li
 def _hold_out_pictures(
     candidates: Iterable[Pair], columns: list[list[str]], wanted: int
 ) -> list[Pair]:
-    """Some pictures with all their lines, so that none of them is trained on."""
+    """Choose some pictures with all their lines, so that no held-out picture is trained on."""
     lines, chosen, count = Counter(columns[2]), set(), 0
     for *_, picture in candidates:
         leaves_half = 2 * (count + lines[picture]) <= len(columns[2])

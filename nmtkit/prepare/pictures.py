@@ -22,7 +22,7 @@ from nmtkit.vision.files import PictureFile
 if TYPE_CHECKING:
     from nmtkit.vision.network import ImageNetwork
 
-# For each core: enough to keep it busy, and few enough for a lively progress bar.
+# For each core: enough to keep it busy, and few enough for the progress bar to move often.
 _PICTURES_AT_ONCE = 64
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class PictureCollector:
             return text.copied(rows(), scratch, columns=3)
 
     def rows(self, text: ParallelText) -> Iterator[Pair]:
-        """A caption's source is its picture's path. A sentence has that in a side file."""
+        """Each pair with its picture's number. Its path is in a side file or is the source."""
         name = input_name((text.side_files or text.paths)[0])
         for line, (source, target, *beside) in text.numbered():
             picture = PictureFile.listed(beside[0] if beside else source, f"{name}, line {line}")
@@ -60,13 +60,16 @@ class PictureCollector:
             yield source, target, str(NO_PICTURE if is_blank else self._number(picture))
 
     def write(self, folder: Path, trained_on: int) -> dict[str, Any]:
-        """Returns the manifest's entry. Pictures after the first `trained_on` are for tests."""
+        """Write all features, and return the manifest's entry.
+
+        Only the first `trained_on` pictures count towards the folder's fingerprint.
+        """
         digests = list(self._numbers)
         (folder / PICTURE_FILES["digests"]).write_bytes(b"".join(digests))
         count = len(self._pictures)
         with (
             (folder / PICTURE_FILES["features"]).open("wb") as file,
-            progress("Looking", count, "pictures") as advance,
+            progress("Encoding pictures", count, "pictures") as advance,
         ):
             for grid in self._grids():
                 file.write(grid.data)

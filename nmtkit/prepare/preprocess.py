@@ -96,7 +96,7 @@ class Preprocessor:
 
     @property
     def _prefixes(self) -> dict[str, str]:
-        """By the names that fairseq gives the splits: valid, valid1, ..., test, test1, ..."""
+        """The validation and test prefixes, by fairseq's names: valid, valid1, ..., test, ..."""
         return {
             f"{kind}{number or ''}": prefix
             for kind, prefixes in (("valid", self.valid), ("test", self.test))
@@ -188,7 +188,7 @@ class Preprocessor:
 
 
 def _pictures_trained_on(written: list[Splits]) -> int:
-    """Those of the other splits are numbered after them."""
+    """How many pictures train and valid use. Those of other splits are numbered after them."""
     writers = (splits[name] for splits in written for name in TRAINED_ON if name in splits)
     return max(writer.pictures_needed for writer in writers)
 

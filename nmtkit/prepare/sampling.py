@@ -43,7 +43,7 @@ class Sample:
         return self._columns
 
     def estimated_bytes(self) -> float:
-        """Of all the text seen."""
+        """The size of all the text seen, estimated from the sample."""
         rows_kept = len(self.columns()[0])
         return self._bytes * self.rows_seen / max(rows_kept, 1)
 

@@ -65,7 +65,7 @@ def train_bpe(
 
 
 def _check_output(output: Path) -> None:
-    """In `train-bpe -o train.*`, the shell makes one of the texts the output."""
+    """Refuse to overwrite text. In `train-bpe -o train.*`, the shell makes a text the output."""
     remedy = "Give -o a file name such as bpe.model."
     if is_standard_stream(output):
         raise NmtkitError(f"{output} is not a file. {remedy}")
@@ -102,7 +102,7 @@ def check_given_tokenizer(
 def fit_moses(
     language: str, lines: list[str], config: CorpusConfig, cores: int
 ) -> tuple[Moses | None, list[str]]:
-    """The steps before subwords, if any, and the lines after them."""
+    """The Moses steps that `config` asks for, if any, and the lines with them applied."""
 
     def apply(moses: Moses, label: str) -> list[str]:
         changed: list[str] = []

@@ -1,4 +1,4 @@
-"""Which characters a model can read, and cleaning a line of invisible ones and of escapes."""
+"""Which characters a model can read, and removing invisible characters and escapes from a line."""
 
 import html
 import re
@@ -12,10 +12,10 @@ from nmtkit.text.lines import composed
 from nmtkit.text.spans import Span, find_spans, rewrite
 from nmtkit.text.tokenizer import Tokenizer
 
-# A tokenizer may fold a ligature or a wide letter, but these folds change what is meant.
+# A tokenizer may normalize a ligature or a wide letter, but normalizing these changes the meaning.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<square>", "<font>")
 _JOINERS = "\u200c\u200d"
-# Letters that Unicode does not take apart.
+# Letters that have no Unicode decomposition.
 _PLAIN_LETTERS = str.maketrans(
     {"œ": "oe", "Œ": "Oe", "æ": "ae", "Æ": "Ae", "ß": "ss"}
     | dict(zip("øØłŁđĐı", "oOlLdDi", strict=True))
@@ -29,13 +29,13 @@ _PLAIN_FORMS = {
 }
 
 _ESCAPE_PREFILTER = re.compile(r"[&\\´`]")
-# Before English endings only, which spares LaTeX's accents. A backtick may also close code.
+# \' and ` count only before English endings, since they may be a LaTeX accent or the end of code.
 _MISTYPED_APOSTROPHE = regex.compile(
     r"(?<=\p{L})(?:´(?=\p{L})|(?:\\'|`(?<!\B`[^`]{0,200}`))(?=(?i:[stmd]|re|ve|ll)\b))"
 )
 _OPENING_QUOTE = regex.compile(r"\B(?:['‘]|&(?:apos|lsquo|#0?39|#x27|#8216);)")
 
-# Joiners spell words in Persian and in the scripts of India, and selectors in Mongolian and Han.
+# Persian and Indic scripts need joiners in spelling, and Mongolian and Han variation selectors.
 _SPELLED_WITH = r"[\u0600-\u0dff\u1000-\u109f\u1780-\u18af]"
 _INVISIBLE = regex.compile(
     rf"(?V1)(?<!\p{{Extended_Pictographic}}|[#*0-9](?=\ufe0f\u20e3))(?<!\p{{Han}})[\ufe00-\ufe0f]"
@@ -66,7 +66,7 @@ class Alphabet:
         self._known = set(map(chr, self._plain_forms))
 
     def unreadable(self, text: str) -> set[str]:
-        """The characters that the model has never seen, or would take for others."""
+        """The characters that the model has never seen, or that its tokenizer turns into others."""
         if self._known.issuperset(text):
             return set()
         unreadable = {each for each in set(text) - self._known if not self._can_read(each)}
@@ -108,9 +108,10 @@ def _is_special(piece: str) -> bool:
 
 
 def cleaned(line: str, kept: Container[str]) -> str:
-    """Markup and addresses stay, since with other bytes a link would lead elsewhere.
+    """The line without invisible characters, and with HTML entities inside words decoded.
 
-    So do the entities in `kept`.
+    Markup and addresses are left alone, since a changed link would lead elsewhere. So are the
+    entities in `kept`.
     """
     if _ESCAPE_PREFILTER.search(line):
         line = _with_plain_words(line, kept)
@@ -128,7 +129,7 @@ def _visible(text: str) -> str:
 
 
 def _with_plain_words(line: str, kept: Container[str]) -> str:
-    """As in caf&eacute;, don&apos;t or don´t."""
+    """Decode entities and fix apostrophes in words, as in caf&eacute;, don&apos;t or don´t."""
     quotes = bool(_OPENING_QUOTE.search(line))
 
     def unescaped(span: Span) -> str:
@@ -141,7 +142,7 @@ def _with_plain_words(line: str, kept: Container[str]) -> str:
 
 
 def _is_in_word(before: str, character: str, after: str, may_close_quote: bool) -> bool:
-    """The letter on either side may be an entity too."""
+    """Whether a decoded entity is part of a word. Its neighbours may be entities too."""
     if character not in ("'", "’", "\N{SOFT HYPHEN}"):
         return len(character) == 1 and character.isalpha()
     within = (before.isalnum() or before == ";") and (after.isalpha() or after == "&")

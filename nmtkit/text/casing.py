@@ -10,18 +10,18 @@ from nmtkit.text.languages import LETTER, language_of
 from nmtkit.text.sentences import Range
 from nmtkit.text.tokenizer import Tokenizer
 
-# With digits or inner dots it is a name, such as MP3 or ASP.NET, whose case is its own.
+# Leaves out names with digits or inner dots, such as MP3 or ASP.NET, which keep their case.
 _WORD = re.compile(rf"(?<!\w)(?<!\w\.){LETTER}++(?:['’]{LETTER}++)?+(?!\.?\w)")
 _CAPITALS = re.compile(r"[A-ZÀ-ÞΑ-ΩА-Я\u0100-\u017f\u1e00-\u1eff\u0400-\u042f\u0531-\u0556]{2}")
 _LONGEST_MINOR_WORD = 4  # Title Case leaves "the" and "with" small.
-# In nats. A vocabulary's capitalized words are inflated by titles and the starts of sentences.
+# In nats. It makes up for titles and sentence starts, which make capitalized words seem frequent.
 _SMALL_LETTER_BONUS = 1.0
-# A word that costs more is rare, and likely a name.
+# Costs are those of `Tokenizer.cost`. A word that costs more than this is likely a name.
 _RARE = 16.0
-_FUNCTION_WORD = 7.3  # And one that costs less is such as "the" or "after".
+_FUNCTION_WORD = 7.3  # Words such as "the" and "after" cost less.
 # By how much lower case must win for a word in capitals to be emphasis, and no acronym.
 _ACRONYM_MARGIN = 4.0
-_CLOSE = 2.2
+_CLOSE = 2.2  # Two spellings whose costs differ by less are about equally likely.
 # Alone among ordinary words, these are the names of keys, commands and values.
 _KEYWORDS = """
 ALT AND CREATE DEBUG DEFAULT DELETE END ENTER ERROR ESCAPE FALSE FROM GET HEAD HOME INFO INSERT JOIN
@@ -30,12 +30,12 @@ LIKE NONE NULL OPTIONS PATCH PATH POST PUT RETURN SELECT SET SHIFT SPACE TAB TRU
 
 
 class Recased(NamedTuple):
-    text: str  # At the original's length.
-    capitals: tuple[Range, ...] = ()  # What was in capitals, and should come back so.
+    text: str  # As long as the original.
+    capitals: tuple[Range, ...] = ()  # What was in capitals, as its translation should be.
 
 
 class Truecaser:
-    """Goes by the tokenizer, whose pieces show how its training text spelled each word."""
+    """Estimates each word's usual case from how likely the tokenizer finds each spelling."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -47,7 +47,7 @@ class Truecaser:
         return not any(piece[0] != "<" and piece != piece.lower() for piece in pieces)
 
     def may_recase(self, line: str) -> bool:
-        """Far quicker than `recase`, and false for most single sentences."""
+        """A quick test that rules out most lines, before the slower `recase`."""
         if self.lacks_capitals or line.islower():
             return line != line.lower()
         if _CAPITALS.search(line):
@@ -89,7 +89,7 @@ class Truecaser:
         return min(fitting, key=lambda each: self._cost(each) + costs[each])
 
     def _spellings(self, words: list[str]) -> Iterator[str]:
-        """A close call is settled by the neighbours, as in "New York Times" and "the US"."""
+        """Each word in its usual case. Neighbours decide close cases, as in "New York Times"."""
         # The first word's capital proves nothing.
         names = [False, False, *map(self._is_name, words[1:]), False]
         for at, (before, word) in enumerate(pairwise(["", *words])):
@@ -159,7 +159,7 @@ class Truecaser:
 
 
 def lower(text: str) -> str:
-    """At the same length."""
+    """Lower case at the same length, which `str.lower` does not keep for İ."""
     return text.replace("İ", "i").lower()
 
 
@@ -168,5 +168,5 @@ def upper(text: str, language: str) -> str:
 
 
 def _is_plain(word: str) -> bool:
-    """Neither an acronym nor a name such as McDonald."""
+    """Whether the word is neither an acronym nor a name such as McDonald."""
     return len(word) == 1 or re.split("['’]", word)[0][1:].islower() or word[1] in "'’"

@@ -9,12 +9,12 @@ Context = Sequence[Sequence[str]]
 
 
 def document_name(line: str) -> str:
-    """From a line of a `--docs` file. WMT's have a domain and a name, with a tab between them."""
+    """The name in a line of a `--docs` file. WMT's lines have a domain, a tab and a name."""
     return normalize(" ".join(line.split()))
 
 
 class DocumentBoundaries:
-    """Ask for each line in turn. A document begins with a new name, and at a blank line."""
+    """Call `begins` for each line in turn. A new name or a blank line begins a document."""
 
     def __init__(self) -> None:
         self._current: tuple[Hashable] | None = None

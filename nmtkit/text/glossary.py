@@ -52,7 +52,7 @@ def read_terms(
         if cells[first] and cells[second]:
             yield row.line, cells[first], cells[second]
         elif table.header and table.header.filled > 2 and len(row.written) > 1:
-            partial_rows.append(row.line)  # Of several languages, a term may have only some.
+            partial_rows.append(row.line)  # A multilingual table may have gaps.
         else:
             raise NmtkitError(
                 f"{table.name}, line {row.line}: expected a source term, "
@@ -66,7 +66,7 @@ def read_terms(
 
 
 def _without_comment(line: str) -> str:
-    """The commas of a comment must not count towards the file's separator."""
+    """Blank out a comment, whose commas would otherwise be taken for separators."""
     return "" if line.startswith("#") and not re.search(r"\t|[,;]\S", line) else line
 
 
@@ -80,7 +80,7 @@ class Glossary:
             words = WORD_OR_SIGN.findall(normalize(source).replace("’", "'"))
             spellings = self._by_words.setdefault(tuple(map(str.lower, words)), [])
             spellings.append(("".join(words), normalize(target)))
-            spellings.sort()  # Capitals sort first, and are the more particular.
+            spellings.sort()  # Capitals sort first, so the stricter match is tried first.
         self._longest: dict[str, int] = {}
         for key in filter(None, self._by_words):
             self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))

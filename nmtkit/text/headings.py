@@ -19,7 +19,7 @@ _GENERIC_WORDS = ("text", "sentence", "segment", "word", "phrase", "language")
 _ENDS = " _-.:/#*([])"
 _CODE = re.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_](?:[a-z]{2}|\d{3}))?")
 
-Columns = tuple[int, int]  # Of the source and the target.
+Columns = tuple[int, int]  # The source's and the target's, from 0.
 
 
 class Headings(NamedTuple):
@@ -60,7 +60,7 @@ class Headings(NamedTuple):
         return table, self.usual
 
     def heads(self, column: int, cells: list[str]) -> bool:
-        """Whether these cells are a header that gives this column a language or a side."""
+        """Whether these cells are a header that names the language or the side of this column."""
         if column < len(cells) and self._tag(cells[column]):
             source = self.languages[0]
             is_source = source and cells[1:] and self.columns_in(source, cells) == [column]
@@ -69,13 +69,16 @@ class Headings(NamedTuple):
         return column in (self.columns(cells) or ())
 
     def names_languages(self, cells: list[str]) -> bool:
-        """Whether they name two. Codes need one of our own beside them, as `it es` are words."""
+        """Whether the cells name two languages.
+
+        Two-letter codes count only if one is among `languages`, since `it` and `es` are also words.
+        """
         named = {base_language(tag): cell for cell in cells if (tag := self._tag(cell))}
         has_ours = not self._bases.isdisjoint(named)
         return sum(has_ours or len(cell) > 2 for cell in named.values()) > 1
 
     def columns_in(self, language: str, cells: list[str]) -> list[int]:
-        """Those that are headed by this code or name, or else by the same language's."""
+        """The columns headed by exactly this code or name, or else by any name of the language."""
         if same := [n for n, cell in enumerate(cells) if _folded(cell) == _folded(language)]:
             return same
         if not (wanted := self._tag(language)):
@@ -116,7 +119,10 @@ class Headings(NamedTuple):
         return [column for *_, column in ranked[:1]]
 
     def _role(self, cell: str) -> str:
-        """Such as `source`, of `Source term`. With one language on both sides, it may be named."""
+        """The side that a heading names, such as `source` for `Source term`.
+
+        A heading that also names a language counts only if both sides are in that language.
+        """
         words = re.split(r"[\W_]+", _folded(cell[:_LONGEST_HEADING]).strip(_ENDS))
         if tag := self._tag(cell):
             return words[0] if self._bases == {base_language(tag)} else ""

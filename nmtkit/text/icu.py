@@ -37,7 +37,7 @@ Message = list[str | Choice]  # Begins and ends with text, and has text between 
 
 
 def parse(line: str) -> Message | None:
-    """None unless the line is a well-formed message with a choice."""
+    """The parsed line, or None unless it is a well-formed message with a choice."""
     if len(line) > _LONGEST or not _HEAD.search(line) or _QUOTING.search(line):
         return None
     try:
@@ -52,7 +52,7 @@ def render(message: Message) -> str:
 
 
 def syntax(message: Message) -> list[Span]:
-    """In the rendered message: all that is not text as a break, and each `#` as a word."""
+    """Spans in the rendered message: its syntax as breaks, and each `#` of a plural as a word."""
     spans, at = [], 0
     for text, role in _pieces(message, None):
         if role == "{":
@@ -66,6 +66,7 @@ def syntax(message: Message) -> list[Span]:
 
 
 def with_whole_sentences(message: Message) -> Message:
+    """The message with the text around each choice moved into all its branches."""
     parts = list(message)
     for at in range(1, len(parts), 2):
         before, choice, after = parts[at - 1 : at + 2]
@@ -129,7 +130,7 @@ def _surrounded(before: str, message: Message, after: str) -> Message:
 
 
 def _pieces(message: Message, key: str | None) -> Iterator[tuple[str, str | None]]:
-    """Each with "{" if it is syntax, or else the key of the plural branch that holds it."""
+    """The parts of the rendered message, each with "{" for syntax or else its plural key."""
     for part in message:
         if isinstance(part, str):
             yield part, key

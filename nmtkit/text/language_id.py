@@ -30,9 +30,9 @@ _LOADING = threading.Lock()
 _MARGIN = 12.0
 _MARGIN_PER_BYTE = 0.2
 _CLOSE_FACTOR = 2.2  # If the source is about the next likeliest language.
-_WITHOUT_NAMES = 0.3  # The share that words without a capital must give.
+_WITHOUT_NAMES = 0.3  # The share of the margin that the words without a capital must reach.
 _SLIGHT = 0.1
-# For the source: from any two words in a row, and from all the short words together.
+# Enough evidence for the source language: from two words in a row, and from all short words.
 _BIGRAM_MARGIN, _SHORT_MARGIN = 9.0, 2.0
 _SHORT_WORD = 4
 
@@ -44,7 +44,7 @@ def label_of(code: str) -> str | None:
 
 
 def log_likelihoods(text: str) -> dict[str, float]:
-    """By label, the likeliest first."""
+    """The text's score for each of the identifier's labels, the likeliest first."""
     return dict(_identifier().rank(f" {text[:_LONGEST]} "))
 
 
@@ -55,7 +55,7 @@ def language_log_odds(word: str, code: str) -> float:
 
 
 def language_in(lines: Sequence[str]) -> str:
-    """That of most of these lines, or ANY_LANGUAGE if it is not clear."""
+    """The language of most of these lines, or ANY_LANGUAGE if it is not clear."""
     size = _LONGEST // max(len(lines), 1)
     scores = log_likelihoods(" ".join(line[:size] for line in lines))
     (label, best), (_, second) = list(scores.items())[:2]
@@ -80,10 +80,10 @@ class TargetDetector:
         self._odds = lru_cache(1 << 15)(self._log_odds)
 
     def __call__(self, text: str) -> bool:
-        if not self._can_tell or len(text) > _LONGEST:  # Its sentences will be asked about.
+        if not self._can_tell or len(text) > _LONGEST:  # A long text is tested by sentence.
             return False
         words = text.split()
-        # Short words are few and everywhere, so most lines are settled by what is remembered.
+        # Short words are few and everywhere, so cached scores settle most lines.
         if sum([self._odds(word) for word in words if len(word) <= _SHORT_WORD]) > _SHORT_MARGIN:
             return False
         # Names say where people are from, and not what language the text is in.
@@ -95,18 +95,18 @@ class TargetDetector:
         return not is_mixed and self.is_likelier(_QUOTATION.sub(" ", text))
 
     def is_likelier(self, text: str) -> bool:
-        """Than the source, if only slightly. Text without a word is in any language."""
+        """Whether the target language is likelier than the source, or the text has no letters."""
         return not has_letters(text) or (self._can_tell and self._margin(text) > _SLIGHT)
 
     def _log_odds(self, words: str) -> float:
-        """Of the likeliest source against the target."""
+        """The log odds of the likeliest source language against the target."""
         if not (self._sources and words[0].isalpha()):
             return 0
         scores = log_likelihoods(words)
         return max(map(scores.__getitem__, self._sources)) - scores[self._target]
 
     def _margin(self, text: str) -> float:
-        """Of the target over the sources, as a share of the margin that makes it certain."""
+        """The target's lead over the source languages, scaled so that 1 is enough to be sure."""
         scores = log_likelihoods(text)
         own = scores.pop(self._target)
         other = max(scores.values() if self._any_source else map(scores.__getitem__, self._sources))

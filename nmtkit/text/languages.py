@@ -14,7 +14,7 @@ ANY_LANGUAGE = "mul"
 USUAL_SOURCE = "en"
 _MOST_PAIRS_LISTED = 8
 _TAG = re.compile(r">>(\w[\w.-]{0,30})<<\s*")
-# Of OPUS-MT and M2M100, where they depart from ISO 639.
+# The codes of OPUS-MT and M2M100 that differ from ISO 639.
 _MODELS_OWN_CODES = {"pob": "pt-BR", "zht": "zh-Hant", "jap": "ja", "ns": "nso"}
 
 LETTER = r"[^\W\d_]"
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 if TYPE_CHECKING:
     from babel import Locale
 
-# Too rare in the sample to be told from foreign ones.
+# Letters of these languages that are too rare in `names_in` for `letters_of` to find.
 _RARE_LETTERS = {
     "de": "äöüß",
     "fr": "àâçèêëîïôùûœ",
@@ -70,7 +70,7 @@ def choose_direction(
     ]
     if not fitting and source_code in sources and source_code != target_code:
         fitting = _zero_shot(directions, source_code, target_code)
-    if len(fitting) > 1 and len({each[1:] for each in fitting}) == 1:  # It need not be told which.
+    if len(fitting) > 1 and len({each[1:] for each in fitting}) == 1:  # Only sources differ.
         fitting = [fitting[0]._replace(source=ANY_LANGUAGE)]
     if len(fitting) != 1:
         asked = f"{source or '*'}-{target or '*'}"
@@ -85,7 +85,7 @@ def choose_direction(
 
 
 def _zero_shot(directions: Sequence[Direction], source: str, target: str | None) -> list[Direction]:
-    """A model that has read one language and written another can be asked for the pair."""
+    """The direction for a pair whose languages the model has seen only in other pairs."""
     ways = {each._replace(source=source) for each in directions if each.target == target}
     if len(ways) != 1:
         return []
@@ -112,7 +112,7 @@ def split_tag(line: str, targets: Collection[str]) -> tuple[str | None, str]:
 
 
 def tagged_direction(tags: Mapping[str, str], source: str | None, target: str | None) -> Direction:
-    """For a model that translates between any two languages, given a tag for each on its side."""
+    """The direction of a model that takes a language tag on each side, as NLLB does."""
     offer = f"This model translates between {describe_languages(tags)}"
     if not target:
         raise NmtkitError(f"{offer}. Choose the source with -s and the target with -t.")
@@ -205,17 +205,20 @@ def has_letters(text: str) -> bool:
 
 
 def is_unspaced(language: str) -> bool:
-    """Whether it puts no spaces between words."""
+    """Whether the language puts no spaces between words."""
     return language_of(language) in _UNSPACED_LANGUAGES
 
 
 def sentence_separator(language: str) -> str:
-    """Thai and its neighbours have spaces between sentences, though none between words."""
+    """What goes between sentences. Thai has a space there, though none between words."""
     return "" if language_of(language) in _WITHOUT_ANY_SPACES else " "
 
 
 def by_standard_code(tags: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """From a model's own codes and their tags. Of two with one standard code, one keeps its own."""
+    """A model's tags by standard code, from pairs of its own code and its tag.
+
+    If two of its codes have the same standard form, the second keeps the model's spelling.
+    """
     table: dict[str, str] = {}
     # Those that are standard already come first, so that none loses its code to another.
     for code, tag in sorted(tags, key=lambda pair: standard_code(pair[0]) != pair[0]):
@@ -229,7 +232,7 @@ def base_language(code: str) -> str:
 
 @cache
 def locale_of(code: str) -> "Locale | None":
-    """None for a code that names no one language, such as `mul` or `tgt`."""
+    """Babel's locale, or None for a code that names no single language, such as `mul` or `tgt`."""
     from babel import Locale, UnknownLocaleError
 
     language = language_of(code)

@@ -35,7 +35,7 @@ _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # How .xlsx, .ods and .xls files 
 
 
 class TextDecoder:
-    """Decodes one file. `encodings` has NAME for all files and FILE=NAME for one, with commas."""
+    """Decodes one file. `encodings` is --encoding: NAME for all files, and FILE=NAME for one."""
 
     def __init__(self, path: Path | None, encodings: str) -> None:
         self._file, self._given = str(path or "-"), encodings
@@ -60,7 +60,7 @@ class TextDecoder:
         return f"--encoding {shared * (not self._is_own)}{self._file}={encoding}"
 
     def _refuse_garbling(self, chunk: bytes) -> None:
-        """A legacy encoding accepts any bytes, and may have been meant for another file."""
+        """Refuse UTF-8 or UTF-16 text, which a legacy encoding would silently decode wrongly."""
         is_wide = self._codec.startswith(("utf-16", "utf-32"))
         if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_wide:
             found = "utf-16"
@@ -113,7 +113,7 @@ def changed(name: str) -> NmtkitError:
 
 
 def clean_text(text: str) -> str:
-    """A string from a program, cleaned as a file's lines are. A final line end goes."""
+    """A string from a Python caller, cleaned as a file's lines are, without a final line end."""
     return "\n".join(_split(text.removesuffix("\n")))
 
 
@@ -146,10 +146,10 @@ def read_blocks(
     records: bool = False,
     verbatim: bool = False,
 ) -> Iterator[list[str]]:
-    """The same lines, as many as one read completes, so an open pipe is never waited for.
+    """As `read_lines`, but in a list for each read, so lines from a pipe are not held back.
 
-    Lines that are `records` keep Unicode's own line separators, which a field may hold as data.
-    Those that are `verbatim` keep everything but their LF.
+    With `records`, Unicode's line separators are kept, since a field may hold them as data. With
+    `verbatim`, everything but the LF is kept.
     """
     name, blanked = input_name(path), _CONTROLS if records else _SPACE_LIKE
     split = (lambda text: text.split("\n")) if verbatim else (lambda text: _split(text, blanked))
@@ -268,7 +268,7 @@ def _read_chunks(path: Path | None) -> Iterator[bytes]:
 
 
 def _size(file: BinaryIO) -> int | None:
-    """A pipe has none."""
+    """The size of a regular file, or None for a pipe."""
     status = os.fstat(file.fileno())
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
@@ -286,7 +286,7 @@ def _lines_before(error: UnicodeError) -> int:
 
 
 def _split(text: str, blanked: str = _SPACE_LIKE) -> list[str]:
-    """Whole lines, given without the last LF."""
+    """Clean and split whole lines. `text` does not include the last LF."""
     text = text.removesuffix("\r").replace("\r\n", "\n")
     # Files joined by `cat` have byte-order marks on later lines too.
     text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")

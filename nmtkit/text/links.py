@@ -16,7 +16,7 @@ def pharaoh(links: Iterable[Link]) -> str:
 
 
 def grow_diag_final_and(forward: set[Link], backward: set[Link]) -> set[Link]:
-    """The links that both have, and those of one that give a word its first (Koehn et al. 2005)."""
+    """The links of both directions, and those of one that link a new word (Koehn et al. 2005)."""
     links, spare = forward & backward, forward ^ backward
     sources, targets = {source for source, _ in links}, {target for _, target in links}
 
@@ -112,5 +112,5 @@ class LinkScore:
 
 
 def _percent(right: int, total: int) -> float:
-    """Where there was nothing to get wrong, all is right."""
+    """100 if the total is zero, since nothing could be wrong."""
     return 100 * right / total if total else 100.0

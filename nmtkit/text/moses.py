@@ -1,4 +1,4 @@
-"""Moses tokenization and truecasing. sacremoses is slow to import, so it waits until used."""
+"""Moses tokenization and truecasing. sacremoses is slow to import, so it is imported late."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ class Moses:
 
 
 def count_casings(lines: Iterable[str]) -> Counter[str]:
-    """How often each word occurs where its case is its own: not at the start of a sentence."""
+    """How often each spelling occurs, not counting the first word of a sentence."""
     weigh = _tool("MosesTruecaser").learn_truecase_weights
     return Counter(word for line in lines for _, word, _ in weigh(line.split()))
 

@@ -65,7 +65,7 @@ def sentence_ranges(text: str, languages: Sequence[str]) -> Iterator[Range]:
 
 
 def _split(text: str, part: str, offset: int, languages: Sequence[str]) -> Iterator[Range]:
-    """`part` stands for the text from `offset` on, at the same length."""
+    """Split `part`, which is `text` from `offset` on, perhaps with quotation marks blanked out."""
     start = offset
     ends = [set(_ends(part, each)) for each in languages] if may_hold_sentences(part) else [set()]
     for read in sorted(set.intersection(*ends)):
@@ -101,7 +101,7 @@ def after_list_markers(text: str, start: int, end: int, languages: Sequence[str]
 
 
 def _is_prose(counter: str, following: str, languages: Sequence[str]) -> bool:
-    """As "p. 5", "J. Smith" and "3. Oktober" do."""
+    """Whether a counter with a dot is no list marker, as in "p. 5", "J. Smith" or "3. Oktober"."""
     if not counter.isdecimal():
         return following[0].isdecimal() or (
             len(counter) == 1 and "H" < counter <= "Z" and counter != "I"
@@ -112,7 +112,7 @@ def _is_prose(counter: str, following: str, languages: Sequence[str]) -> bool:
 
 
 def clause_cut(text: str, shortest: int) -> int | None:
-    """Between clauses, nearest the middle, with at least `shortest` characters on either side."""
+    """The clause boundary nearest the middle that leaves `shortest` characters on either side."""
     for pattern in _CUTS[:2]:
         found = pattern.finditer(text, shortest, len(text) - shortest)
         # A full stop before a small letter ends an abbreviation.

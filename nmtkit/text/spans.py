@@ -22,7 +22,7 @@ _UNNUMBERED_BRACES = re.compile(r"\{([!:][^{}]*)?\}")
 _PLAIN_PRINTF = re.compile(r"%([sd])\b")
 _MOST_ARGUMENTS = 100  # A line with more is no format string.
 
-# Before a word, or within a capitalized one: R&D and snake_case have none.
+# A mnemonic's sign comes before a word or within a capitalized one, unlike in R&D and snake_case.
 _INLINE_MNEMONIC = regex.compile(
     r"(?<![\w&])(?P<head>\p{Lu}\p{Ll}*)?(?P<sign>&amp;|&(?!\w+;)|_)"
     r"(?P<tail>(?(head)\p{Ll}|\p{L})\p{Ll}*+)(?![\w(])"
@@ -40,7 +40,7 @@ _MOST_WIDENING = 4000  # Characters of tags beside a sentence that may move into
 
 
 class Kind(Enum):
-    WORD = "word"  # Takes part in the sentence, so the model sees a stand-in for it.
+    WORD = "word"  # Takes part in the sentence, so the model sees a placeholder for it.
     MARK = "mark"  # Hidden from the model, and put back beside the words that it stood by.
     BREAK = "break"  # Ends a sentence.
     TERM = "term"  # Of a glossary.
@@ -51,7 +51,7 @@ class Span(NamedTuple):
     end: int
     kind: Kind
     target: str = ""  # What is written in its place, such as a term's translation.
-    stand_in: str = ""  # What suits it best, if anything does.
+    stand_in: str = ""  # The placeholder that suits it best, if any.
 
     def text(self, line: str) -> str:
         return line[self.start : self.end]
@@ -81,7 +81,7 @@ _URL = (
 _EMAIL = r"(?<![\w.+%-])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++"
 # Python, Mustache and ICU, nested up to four deep.
 _BRACES = "[$%#]?" + r"\{(?:[^{}]{1,200}+|" * 4 + "(?!)" + r"){0,20}+\}" * 4
-# After a digit only a bare %s or %d, which spares "20%off".
+# After a digit only a bare %s or %d counts, so that "20%off" stays text.
 _PRINTF = (
     rf"%%|%[sd]\b|(?<!\d)%(?:\d+\$|\(\w+\))?{_PRINTF_FLAG}(?:\d+|\*)?(?:\.(?:\d+|\*))?"
     rf"(?:hh?|ll?|[Ljzt])?{_PRINTF_TYPE}|%[A-Z_]{{2,}}+%|(?<!\d)%\d\b"
@@ -90,7 +90,8 @@ _PRINTF = (
 _SHELL = r"\$(?:[A-Za-z_]\w*+|\([^()]{1,200}+\)|[@#*]|(?<!\d\$)\?|\d\b(?![.,]\d|.[mbtr]+illion))"
 _ENTITY = r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x\p{AHex}{1,6});"
 _QUOTE_ENTITY = r"&(?:quot|apos|[lr][sda]quo|[sb][bd]quo|#0?3[49]|#x2[27]|#82(?:1[678]|2[012]));"
-# A stand-in would join the word, and keep it from being translated. Escaped tags need just that.
+# Next to a letter, a placeholder would join the word and keep it from being translated. That is
+# wanted only for escaped tags such as &lt;b&gt;.
 _ATTACHED_ENTITY = rf"(?!&(?:amp|lt|gt);)(?:(?<=\p{{L}}){_ENTITY}|{_ENTITY}(?=\p{{L}}))"
 _KEY = rf"(?<![!-~])(?=[!-~]{{{_SHORTEST_KEY}}})[^\s<>]{{{_SHORTEST_KEY},}}+"
 _BLOCK_TAG = rf"(?i:</?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>)|<!--[^<>]*+>"
@@ -143,7 +144,7 @@ _compiled = cache(regex.compile)
 
 
 def may_hold_span(line: str) -> bool:
-    """Far quicker than `find_spans`, and false for most lines."""
+    """A quick test that rules out most lines, before the slower `find_spans`."""
     if _SPAN_PREFILTER.search(line):
         return True
     return len(line) >= _SHORTEST_KEY and max(map(len, line.split(" "))) >= _SHORTEST_KEY
@@ -168,7 +169,7 @@ def find_unreadable(
 
 
 def mask(line: str, spans: list[Span], word: str, mark: str = " ", stop: str = "\n") -> str:
-    """The line at its own length, with each span covered by the filler for its kind."""
+    """The line with each character of a span replaced by the filler for the span's kind."""
     if not spans:
         return line
     fillers = {Kind.WORD: word, Kind.TERM: word, Kind.MARK: mark, Kind.BREAK: stop}
@@ -192,9 +193,10 @@ def rewrite(
 
 
 def numbered(line: str, spans: Sequence[Span]) -> tuple[list[Span], Callable[[str], str] | None]:
-    """The spans with numbered targets, and what takes needless numbers off a translation.
+    """Number format arguments, as `%s` to `%1$s`, so that a translation may reorder them.
 
-    A translation that reorders format arguments such as `%s` must number them.
+    Returns the spans with the numbered forms as targets, and a function that removes the numbers
+    from a translation that kept the order. The function is None if nothing was numbered.
     """
     printf, braces = count(1), count()
     plain: dict[str, str] = {}
@@ -229,6 +231,8 @@ def _without_needless_numbers(plain: dict[str, str], line: str) -> str:
 
 
 class Mnemonic(NamedTuple):
+    """The keyboard shortcut in a menu label, such as the F of `&File`."""
+
     sign: str
     key: str
     offset: int  # In the label without it.
@@ -272,6 +276,8 @@ def mnemonic_place(mnemonic: Mnemonic, label: str) -> tuple[int, str]:
 
 
 class MarkedLine:
+    """A line with its spans, and the pairs of tags among them."""
+
     def __init__(self, original: str, text: str, spans: list[Span]) -> None:
         """`text` is the `original` as the model is to read it: recased, but at the same length."""
         self.original, self.text, self.spans = original, text, spans

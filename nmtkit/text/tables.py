@@ -36,7 +36,7 @@ class Cell(NamedTuple):
 
     @classmethod
     def parse(cls, written: str) -> "Cell":
-        """A row's first cell may hold a byte-order mark, and its last the CR of a CRLF."""
+        """Split a cell into its text and what surrounds it: spaces, a byte-order mark or a CR."""
         if quoted := _QUOTED.fullmatch(written):
             return cls(quoted[1], quoted[2].replace('""', '"'), quoted[3], True)
         before = "\ufeff" * written.startswith("\ufeff")
@@ -103,7 +103,10 @@ class Dialect(NamedTuple):
         return text
 
     def _quoted(self, text: str, start: int, plain: list[str]) -> list[str] | None:
-        """The cells of the row at `start`, if its quoting is whole. `plain` is its first line."""
+        """The cells of the row at `start`, or None if its quoting is broken or unfinished.
+
+        `plain` is the row's first line, split without regard to quotes.
+        """
         cells, (cell, _) = [], _patterns(self.separator, self.is_csv)
         while found := cell.match(text, start):
             cells.append(found[1])
@@ -116,7 +119,7 @@ class Dialect(NamedTuple):
 
 @cache
 def _patterns(separator: str, is_csv: bool) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """For a cell with what ends it, and for a row that is still in quotes where the text ends."""
+    """Patterns for a cell with its separator, and for a row whose quotes are still open."""
     between = re.escape(separator)
     # In TSV, a tab and a line break between two quotation marks are those of separate rows.
     inside = _INSIDE if is_csv else '(?:(?:[^"\t]++|"")*+|(?:[^"\n]++|"")*+)'
@@ -128,7 +131,7 @@ def _patterns(separator: str, is_csv: bool) -> tuple[re.Pattern[str], re.Pattern
 
 
 class _Layout(NamedTuple):
-    """The first rows, if the file has a certain separator."""
+    """The first rows as they read with one candidate separator."""
 
     dialect: Dialect
     rows: list[Row]  # Those with text.
@@ -187,7 +190,7 @@ class Table:
         return f"{self.name}: skipping {lines} as a title."
 
     def text(self, written: str) -> str:
-        """A cell of a corpus, on one line. Quotation marks that may be those of speech stay."""
+        """A corpus cell's text on one line. Quotation marks stay if they may mark speech."""
         if '"' not in written:
             return written
         text = Cell.parse(written).text
@@ -213,7 +216,7 @@ class Table:
         return filter(self.is_data, chain.from_iterable(self.blocks()))
 
     def is_data(self, row: Row) -> bool:
-        """Refuses a row of CSV that a separator in its text has split, or may have."""
+        """Whether the row is no title or header. Raises for a CSV row with too many cells."""
         _, is_csv, width = self.dialect
         repeats_header = self.header and width > 1 and row.written == self.header.written
         if row.line <= self._last_above or repeats_header:
@@ -274,7 +277,7 @@ class Table:
         return _Layout(Dialect(separator, is_csv, width), rows, header, regular, unspaced)
 
     def _header(self, rows: list[Row]) -> Row | None:
-        """A title has few cells. A row below others that are as full as it is data."""
+        """The first row that `is_header` accepts, with only titles (rows of few cells) above it."""
         headers, fullest = [], 0
         for row in rows:
             if fullest <= max(row.filled - 1, self._title_cells) and self._is_header(row.cells):
@@ -296,7 +299,7 @@ def _is_unspaced(row: Row) -> bool:
 
 
 def kept_as_text(cell: str, quoted: bool) -> str:
-    """With a leading `'` if a spreadsheet would take it for a formula, a number or a date.
+    """The cell, with a leading `'` if a spreadsheet would read a formula, a number or a date.
 
     In a file whose cells are not `quoted`, a quotation mark would also swallow the cells after it.
     """

@@ -18,12 +18,12 @@ from nmtkit.text.lines import normalize
 from nmtkit.text.moses import Moses
 
 WORD_MARKER = "▁"
-# SentencePiece would read a marker in the text as a space, so it travels as this character,
+# SentencePiece would read a marker in the text as a space, so it is replaced by this character,
 # which `normalize` never leaves in a text.
 _ESCAPED_MARKER = "\x1f"
 # The protocol buffer `normalizer_spec { add_dummy_prefix: false }`; a field's later value wins.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
-# In nats. Pieces are seldom a word together, however common each is.
+# For `cost`, in nats. Each further piece costs extra: common pieces seldom make a word together.
 _UNSEEN_COST, _JOINING_COST, _MARKER_COST = 25.0, 3.0, 1.0
 
 
@@ -92,7 +92,7 @@ class Tokenizer(Protocol):
         return list(map(self.encode_prepared, self.prepare(lines)))
 
     def encode_prompt(self, prompt: str) -> list[int]:
-        """Unlike a user's text, a prompt may be a control token."""
+        """The ids of a prompt, which unlike a user's text may be a control token."""
         return self.encode([prompt])[0]
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
@@ -103,7 +103,7 @@ class Tokenizer(Protocol):
         return list(map(self.moses.undo, texts)) if self.moses else texts
 
     def input_pieces(self) -> list[str]:
-        """Those that text can be cut into."""
+        """The pieces that encoding a text can produce."""
         return self.pieces()
 
 
@@ -172,7 +172,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     @cached_property
     def _is_bpe(self) -> bool:
-        """Only its scores are whole numbers: the ranks of its merges, negated."""
+        """Told by the scores: only BPE's are whole numbers, the negated ranks of its merges."""
         return all(map(float.is_integer, self._processor.get_score([*range(len(self._processor))])))
 
     def cost(self, word: str) -> float:

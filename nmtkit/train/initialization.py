@@ -88,7 +88,7 @@ def model_differences(model: Checkpoint, data: DataFolder, choice: ModelChoice) 
 
 
 def _new_direction(pair: tuple[str, str], data: DataFolder) -> Direction:
-    """Only the decoder is told the target, so the encoder has one way to read each language."""
+    """With several target languages, the decoder starts from a tag. The encoder gets none."""
     several = len({target for _, target in data.pairs}) > 1
     return Direction(*pair, start=tag_of(pair[1]) if several else "")
 
@@ -118,7 +118,7 @@ def _pretrained(name: str, data: DataFolder, choice: ModelChoice) -> Checkpoint:
 def _pretrained_direction(
     model: Checkpoint, name: str, pair: tuple[str, str], data: DataFolder
 ) -> Direction:
-    """The pair, asked for in the way that the model knows, if it knows one."""
+    """The direction with the model's own prompt or tags for this pair, if it has any."""
     if (tag := tag_of(pair[1])) in model.tags and not any(d.prompt for d in model.directions):
         return Direction(*pair, start=tag)
     try:
@@ -133,7 +133,7 @@ def _pretrained_direction(
 
 
 def _with_tags(model: Checkpoint, wanted: tuple[str, ...]) -> Checkpoint:
-    """A new tag takes a row that the model has to spare, or starts as the mean of all rows."""
+    """The model with these tags added. Each takes a spare embedding row, or a new mean one."""
     tags, config = tuple(dict.fromkeys(model.tags + wanted)), model.config
     source, target = (tokenizer.size + len(tags) for tokenizer in model.tokenizers)
     source, target = max(source, config.source_vocab_size), max(target, config.target_vocab_size)

@@ -9,14 +9,14 @@ from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import IGNORED, Packed
 from nmtkit.models.inputs import ModelInput
 
-# The filling comes as several sentences: one long one would add steps to a recurrent model.
+# Padding is added as several sentences: one long one would add steps to a recurrent model.
 _FEWEST_FILLERS = 4
 _FILLER_LENGTH = 32
 
 
 class Pairs(ModelInput):
     def check(self, config: ModelConfig) -> None:
-        """The tuned kernels do not check their indices."""
+        """Refuse ids outside the vocabulary, since the tuned kernels do not check their indices."""
         targets = np.append(self.decoder_inputs.ids, self.labels[self.labels != IGNORED])
         sides = (self.sources.ids, config.source_vocab_size), (targets, config.target_vocab_size)
         if any(ids.min(initial=0) < 0 or ids.max(initial=0) >= size for ids, size in sides):

@@ -36,12 +36,12 @@ FURTHER_SETS = "#1b9e77", "#7570b3", "#e7298a", "#a6761d"
 
 
 def validation_sets(entry: Entry) -> list[str]:
-    """The names of those that the entry has scores of: valid, valid1, ..."""
+    """The names of the validation sets that the entry has scores for: valid, valid1, ..."""
     return [key.removesuffix("_loss") for key in entry if key.endswith("_loss")]
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """All whole lines: a kill can leave the last one unfinished, and a power cut, holes."""
+    """The undamaged entries. A kill can cut the last line short, and a power cut leave holes."""
     entries = list(map(_parsed, path.read_bytes().splitlines())) if path.exists() else []
     if None in entries:
         logger.info(f"{path}, line {entries.index(None) + 1}: damaged lines are left out.")

@@ -35,7 +35,7 @@ NEW_RUN = (
 
 
 def data_path(request: RunRequest) -> Path:
-    """With no DATA given, and nothing under its default name, that of the run being resumed."""
+    """DATA. If that is not given and data-bin does not exist, the data of the run to resume."""
     if "data" in request.given or request.data.exists():
         return request.data
     record = RunRecord.read(resolve_link(request.config.save_dir / "last"))
@@ -45,7 +45,7 @@ def data_path(request: RunRequest) -> Path:
 def starting_record(
     request: RunRequest, data: DataFolder, ranks: Ranks, initial_model: Callable[[], Checkpoint]
 ) -> RunRecord:
-    """That of the checkpoint to resume from, or a new one with no checkpoints."""
+    """The record of the checkpoint to resume from, or a new record with no checkpoints."""
     folder, origin = RunFolder(request.config.save_dir), request.choice.finetune_from_model
     if record := folder.newest():
         existing = _ExistingRun(request, data, ranks, record)
@@ -127,7 +127,7 @@ class _ExistingRun:
         return self.asked | kept
 
     def _refuse_changes(self) -> None:
-        """The finished model must not pass for one that was trained as the command asks."""
+        """Refuse other settings for a finished run, whose model was not trained with them."""
         record, given = self.record, tuple(name for name in RECIPE if name in self.request.given)
         names = given + BUDGET * self.schedule.shortens(record.budget, record.progress)
         if found := changes_between(self.stored, {name: self.asked[name] for name in names}):
@@ -152,7 +152,7 @@ class _ExistingRun:
         return RunSettings(values, past + changes, since)
 
     def _before_decay(self) -> RunRecord:
-        """The best checkpoint of the shorter run stays the best until it is beaten."""
+        """The record from before the rate began to fall. The best checkpoint so far stays best."""
         last = self.record
         name = last.before_decay or last.recent[-1]
         progress = self.folder.record(name).progress

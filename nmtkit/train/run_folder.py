@@ -54,7 +54,7 @@ OWN_NAME = "|".join([MODEL_NAME, METRICS_FILE, CURVES_FILE, *LINKS])
 
 @dataclass
 class RunRecord:
-    """What a checkpoint knows of its run."""
+    """The state of a run, as stored in each of its checkpoints."""
 
     data_fingerprint: str
     fine_tuned_from: str | None
@@ -89,7 +89,7 @@ class RunRecord:
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """None if the folder has no record, or a damaged one."""
+        """The record in a checkpoint's folder, or None if it is missing or damaged."""
         record, settings = folder / RECORD_FILE, folder / SETTINGS_FILE
         if not is_intact(record) or (settings.exists() and not is_intact(settings)):
             return None
@@ -103,7 +103,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Claim the folder. The system releases the claim however the process ends."""
+        """Lock the folder, and clear what a killed run left. The lock ends with the process."""
         if self.path.is_file():
             raise NmtkitError(f"{self.path} is a file. Give --save-dir a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -140,7 +140,7 @@ class RunFolder:
         return record
 
     def next_name(self) -> str:
-        """Numbers count saves, not updates, since a run may pass the same update twice."""
+        """The next checkpoint's name. It counts saves, since a run may pass an update twice."""
         numbers = (checkpoint_number(each.name) for each in self._matching(CHECKPOINT_NAME))
         return f"checkpoint-{max(numbers, default=0) + 1:04}"
 
@@ -181,7 +181,7 @@ class RunFolder:
         return model
 
     def set_aside(self) -> Path:
-        """Move the run into a new folder inside this one. What a kill leaves is still a run."""
+        """Move the run into a new subfolder. Checkpoints go last, so a kill still leaves a run."""
         places = (self.path / f"earlier-{number}" for number in count(1))
         place = next(each for each in places if not os.path.lexists(each))
         place.mkdir()
@@ -222,7 +222,7 @@ class RunFolder:
             self._link(name, target)
 
     def _link(self, name: str, target: str | None) -> None:
-        """Where there are no symbolic links, a file holds the target's name, as in git."""
+        """Point a link at `target`. Without symbolic links, a file holds the name, as in git."""
         link, partial = self.path / name, partial_path(self.path / name)
         if target is None:
             link.unlink(missing_ok=True)
@@ -237,7 +237,7 @@ class RunFolder:
                     file.write_text(target + "\n")
 
     def _remove_copies(self) -> None:
-        """`zip -r` and `scp -r` put a copy in place of each link, which would go out of date."""
+        """Remove the copies that `zip -r` and `scp -r` make of links, before they go stale."""
         for copy in filter(_is_real_folder, self._matching("|".join(LINKS))):
             names = [file.name for file in copy.iterdir()]
             if not any(
@@ -276,7 +276,7 @@ class RunFolder:
 
 
 def _remove_if_untouched(folder: Path) -> None:
-    """A folder that someone has changed or added to is theirs. Nothing is left half deleted."""
+    """Delete a checkpoint unless a user changed it. It is renamed first, in case of a kill."""
     if not folder.is_symlink() and verified_files(folder) == {f.name for f in folder.iterdir()}:
         shutil.rmtree(folder.replace(partial_path(folder)))
 
@@ -286,7 +286,7 @@ def _is_real_folder(path: Path) -> bool:
 
 
 def _target_of(link: Path) -> str | None:
-    """Of a symbolic link, or of the file that stands for one."""
+    """The name that a symbolic link, or the file that stands for one, points to."""
     if link.is_symlink():
         return str(link.readlink())
     if not link.is_file():

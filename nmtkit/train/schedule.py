@@ -32,7 +32,7 @@ LOSS_GAIN = 0.003
 BLEU_GAIN = 0.1
 # Greedy BLEU on a thousand lines wavers by about this share between equally good models.
 BLEU_NOISE = 0.02
-# The lowest loss so far outweighs a BLEU that is below the highest by the larger of these.
+# A checkpoint with the lowest loss is best even if its BLEU trails by the larger of these.
 BLEU_SLACK = 1.0
 BLEU_SLACK_SHARE = 0.05
 
@@ -50,7 +50,10 @@ class ValidationScore(NamedTuple):
     def replaces(
         self, best: "ValidationScore | None", peak: "ValidationScore", final: bool
     ) -> bool:
-        """Judged against the run's `peak` too: by `best` alone, small steps down would add up."""
+        """Whether this becomes the best checkpoint.
+
+        It is compared with the run's `peak` too, or a series of small steps down could each win.
+        """
         if best is None or (self.loss <= best.loss and self.bleu >= best.bleu):
             return True
         lowest, highest = min(best.loss, peak.loss), max(best.bleu, peak.bleu)
@@ -61,7 +64,7 @@ class ValidationScore(NamedTuple):
 
 @dataclass
 class Progress:
-    """All that the loop needs, beside the learner, to go on exactly."""
+    """All that the training loop needs, besides the learner's state, to resume exactly."""
 
     updates: int = 0
     position: Position = field(default_factory=Position)  # Of the next batch.
@@ -125,7 +128,10 @@ class Schedule:
         return max(shares)
 
     def counted_startup(self, progress: Progress) -> float:
-        """Compiling kernels, once after installing, must not leave a short run without training."""
+        """The start-up time that counts against --max-time.
+
+        It is capped, or compiling the kernels after installation could use up a short run.
+        """
         most = max(STARTUP_SECONDS, STARTUP_SHARE * (self.budget.max_seconds or math.inf))
         return min(progress.startup_seconds, most)
 
@@ -147,12 +153,12 @@ class Schedule:
         return max(0, share)
 
     def both_directions(self, progress: Progress, until_share: float) -> bool:
-        """Reversed pairs stand in for new ones, so they are of use only once those run out."""
+        """Whether to train on reversed pairs too: after the first epoch, early in the budget."""
         early = self.budget.limited and self.spent(progress) < until_share
         return early and progress.epochs >= 1
 
     def wind_down(self, progress: Progress) -> tuple[int, int] | None:
-        """The span of a closing decay, if patience has just run out."""
+        """The first and last update of the final decay, if patience has just run out."""
         limit = self.budget.effective_patience
         if progress.wind_down or not limit or progress.stale_validations < limit:
             return None

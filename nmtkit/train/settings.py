@@ -96,7 +96,7 @@ class RunRequest(NamedTuple):
 
 
 def _is_monolingual(corpus: Corpus, tokenizers: Tokenizers) -> bool:
-    """Then a reversed pair looks like any other, and would teach a corrector to make errors.
+    """Whether both sides are in one language. Reversed pairs would then teach a model errors.
 
     The text is examined as well as the codes, which may be such as `src` and `tgt`.
     """

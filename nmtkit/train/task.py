@@ -14,9 +14,9 @@ from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.embeddings import cells_of
 from nmtkit.models.inputs import InputFormat, ModelInput, assemble
 
-# A model is trusted with sources a little longer than all but the rarest that it has seen.
-TRUSTED_QUANTILE = 0.999
-TRUSTED_MARGIN = 1.25
+# `translate` splits a source that is longer than this quantile of training sources, times a margin.
+LENGTH_QUANTILE = 0.999
+LENGTH_MARGIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TrainingTask:
 
     @property
     def max_length(self) -> int:
-        """Of a stored sentence that the model can take."""
+        """The longest stored sentence that the model can take, in tokens."""
         return min(each.max_length for each in self.formats)
 
     @cached_property
@@ -51,8 +51,8 @@ class TrainingTask:
             pictures = cells_of(self.model.config, grids)
         return assemble(formats, sources, targets, pictures)
 
-    def trusting(self, sample: list[Batch]) -> Self:
-        """With the longest source set that training on pairs like `sample` prepares for."""
+    def with_source_limit(self, sample: list[Batch]) -> Self:
+        """The task with the model's `max_source_length` set from the lengths in `sample`."""
         if not sample:
             raise NmtkitError(
                 f"{self.data.path} has no training pairs of at most {self.max_length:,} tokens. "
@@ -63,6 +63,6 @@ class TrainingTask:
         # Counted between end tokens, since a window of context holds several sentences.
         ids = np.concatenate([batch.source.gather(batch.indices)[0] for batch in sample])
         lengths = np.diff(np.flatnonzero(ids == ids[-1]), prepend=-1)
-        trusted = min(int(TRUSTED_MARGIN * np.quantile(lengths, TRUSTED_QUANTILE)), self.max_length)
-        longest = max(trusted, self.model.max_source_length)
+        limit = min(int(LENGTH_MARGIN * np.quantile(lengths, LENGTH_QUANTILE)), self.max_length)
+        longest = max(limit, self.model.max_source_length)
         return replace(self, model=replace(self.model, max_source_length=longest))

@@ -97,7 +97,7 @@ def _build_updater(
         temperature=recipe.sampling_temperature,
         denoising=recipe.denoising or 0,
     )
-    task = task.trusting(batches.pool(0, 0))
+    task = task.with_source_limit(batches.pool(0, 0))
     if record.recent:
         learner.restore(folder.learner_state(record.recent[-1]))
     return Updater(task, batches, learner, ranks, config)

@@ -46,7 +46,8 @@ class Interrupted(Exception):
 class Validation:
     """Every language pair of a set counts equally, and up to `lines` are taken of each.
 
-    `sets` is empty if the data has no pairs to validate on. `stopping` is asked all along.
+    `sets` is empty if the data has no pairs to validate on. Once `stopping` returns true,
+    a validation raises Interrupted.
     """
 
     def __init__(
@@ -87,11 +88,11 @@ class Validation:
                 )
 
     def loss(self, learner: Learner, lines: int, max_tokens: int, name: str) -> float:
-        """In nats a token."""
+        """The mean over a set's language pairs of the loss, in nats a token."""
         return fmean(part.loss(learner, lines, max_tokens) for part in self.sets[name])
 
     def bleu(self, model: Checkpoint, lines: int, name: str = FIRST_SET) -> dict[str, float]:
-        """Of each language pair."""
+        """The greedy BLEU of each language pair of a set."""
         return {part.pair: part.bleu(model, lines, self.ranks) for part in self.sets[name]}
 
 
@@ -100,7 +101,7 @@ def _of_set(name: str) -> str:
 
 
 def _precision(model: Checkpoint, device: str) -> str:
-    """As `auto`, but without its notice about fp32, which would seem to be about training."""
+    """What `auto` gives, without its notice, which would seem to be about training."""
     try:
         return choose_backend([model.config], device, "int8").precision
     except NmtkitError:
@@ -191,7 +192,7 @@ class _PairValidation:
         return document_starts(chosen, documents.values[chosen] if documents else chosen)
 
     def _spread(self, indices: Integers, most: int) -> Integers:
-        """Chosen evenly, since a validation set is often sorted by document or domain."""
+        """Up to `most` evenly spaced indices, since a set is often sorted by document or domain."""
         count = min(most, len(indices))
         within = np.arange(count) % (_STRETCH if self.split.context else 1)
         return indices[(np.arange(count) - within) * len(indices) // max(count, 1) + within]

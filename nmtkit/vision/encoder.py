@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class PictureEncoder:
-    """A picture is named by its path or, given a `store`, by its number there."""
+    """Gives pictures' features. Each is named by its path or, with a `store`, by its number."""
 
     def __init__(
         self, checkpoint: Checkpoint, use: ModelUse, store: PictureStore | None = None
@@ -32,7 +32,7 @@ class PictureEncoder:
             )
 
     def cells(self, pictures: Sequence[PictureFile]) -> list[Features]:
-        """[cells, features] for each. Those that have one name share their work and memory."""
+        """[cells, features] for each picture. A picture that is named twice is encoded once."""
         distinct: dict[str, PictureFile] = {}
         for picture in pictures:
             distinct.setdefault(picture.path, picture)
@@ -46,7 +46,7 @@ class PictureEncoder:
         return [by_name[picture.path] for picture in pictures]
 
     def stamp(self, picture: PictureFile) -> bytes:
-        """Changes when the picture does."""
+        """A value that changes when the picture does."""
         return self._store.digest(int(picture.path)) if self._store else picture.stamp()
 
     @cached_property

@@ -33,7 +33,7 @@ class PictureFile(NamedTuple):
 
     @property
     def _file(self) -> Path:
-        """Names on disk are UTF-8 in any locale, and a Mac's have their accents apart."""
+        """The file on disk. Its name is UTF-8 in any locale, and macOS decomposes its accents."""
         names = self.path, *(unicodedata.normalize(form, self.path) for form in _ACCENT_FORMS)
         files = [os.fsdecode(name.encode(errors="surrogateescape")) for name in names]
         return Path(next(filter(os.path.isfile, files), files[0]))
@@ -42,28 +42,28 @@ class PictureFile(NamedTuple):
         return os.path.realpath(self._file) == os.path.realpath(path)
 
     def digest(self) -> bytes:
-        """The same for copies of a file, under any name."""
+        """The SHA-256 of the file, which is the same for copies under any name."""
         with self._open(), self._file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
 
     def stamp(self) -> bytes:
-        """Changes when the file does, and is quicker to get than its digest."""
+        """The file's size and time, which show a change more quickly than its digest."""
         with self._open():
             status = self._file.stat()
         return f"{status.st_size} {status.st_mtime_ns} ".encode()
 
     def resized(self, size: tuple[int, int]) -> Image.Image:
-        """Nothing is cropped, so a grid over the result lies evenly over the whole picture."""
+        """The whole picture at this size. It is not cropped, so that the grid covers all of it."""
         return _on_white(self._decode(max(size)).resize(size, Image.Resampling.BICUBIC))
 
     def thumbnail(self, side: int) -> Image.Image:
-        """A strip is widened to a quarter of its length, so that its cells show."""
+        """The picture within `side` pixels. A thin one is widened, so that its cells show."""
         image = self._decode(side)
         width, height = (max(side // 4, round(side * n / max(image.size))) for n in image.size)
         return _on_white(image.resize((width, height), Image.Resampling.BICUBIC))
 
     def _decode(self, side: int) -> Image.Image:
-        """A JPEG file is decoded only as finely as `side` pixels each way need."""
+        """The upright picture. A JPEG is decoded only as finely as `side` pixels need."""
         with self._open() as image:
             image.draft(None, (2 * side, 2 * side))
             image.load()
@@ -72,7 +72,7 @@ class PictureFile(NamedTuple):
 
     @contextmanager
     def _open(self) -> Iterator[Image.Image]:
-        """Only the header is read, so most bad files are found before any network runs."""
+        """Open the picture. Only its header is read, so most bad files are found early."""
         if not self.path:
             raise NmtkitError(f"{self.place} names no picture for its text. Give a path.")
         if not os.path.isfile(self._file):  # noqa: PTH113 (pathlib's raises on a long name)
@@ -96,7 +96,7 @@ class PictureFile(NamedTuple):
 
 
 def refuse_pictures(lists: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    """These files are for text, and a photo's name is easily given for one."""
+    """Refuse a picture that is given in place of a list of pictures, or as an output."""
     for path in filter(_is_picture, lists):
         raise NmtkitError(
             f"{path} is a picture. Give a list of pictures, with a path on each line."

@@ -30,7 +30,7 @@ _CPU_BATCH, _CUDA_BATCH = 4, 16
 
 
 class ImageNetwork:
-    """Each thread decodes a batch and runs it, so some decode while others compute."""
+    """A pretrained network, run on several threads that each decode a batch and then run it."""
 
     def __init__(self, name: str, machine: DeviceConfig) -> None:
         self._backend = choose_backend([], machine.device, "fp32")
@@ -83,7 +83,7 @@ class ImageNetwork:
         with self._backend.on_one_core():
             states = self._forward(pixels)[: len(pictures)]
         states = states.reshape(len(pictures), self.record.cells, -1)
-        # The root tames a network's rare peaks, which would leave the rest few levels of a byte.
+        # The square root shrinks rare large values, so that int8 has more levels for the rest.
         return as_features(np.copysign(np.sqrt(np.abs(states)), states))
 
     @torch.inference_mode()
@@ -98,7 +98,7 @@ class ImageNetwork:
         return states[:, -side * side :].unflatten(1, (side, side)).numpy(force=True)
 
     def _copy_settings(self, processor: Any) -> None:
-        """The network's own processor crops, so only its size and its levels are taken over."""
+        """Take the input size and pixel scaling from the network's processor, which would crop."""
         black, white = (
             processor(Image.new("RGB", (64, 64), colour), return_tensors="pt").pixel_values
             for colour in ("black", "white")
@@ -129,7 +129,7 @@ def _transformers() -> Any:
 
 
 def _find(name: str) -> Path:
-    """Only a hub model's first use needs the network."""
+    """The network's folder. A hub model is downloaded only at its first use."""
     if Path(name).is_dir():
         folder = Path(name)
     elif is_hub_name(name):

@@ -80,8 +80,8 @@ def test_a_damaged_block_is_done_again(nmtkit, stop_after_two_blocks, job, tmp_p
 @pytest.mark.parametrize(
     ("moment", "change"),
     [
-        ((Source, "survey"), lambda text: "".join(text.splitlines(keepends=True)[:512])),
-        ((Source, "survey"), str.swapcase),
+        ((Source, "scan"), lambda text: "".join(text.splitlines(keepends=True)[:512])),
+        ((Source, "scan"), str.swapcase),
         ((formats.Formatter, "write"), lambda _: "Other text.\n"),
     ],
     ids=["shrinks", "same size", "while translating"],
