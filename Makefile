@@ -7,8 +7,8 @@ REQUIREMENTS := setup.cfg constraints.txt
 # The GPU targets install nothing: without a .venv they use PYTHON, with its own torch.
 DEVICE ?= cuda
 KIT := $(CURDIR)/gpu-kit
-GPU_PYTHON := PYTHONPATH=$(CURDIR):$(KIT)/packages NMTKIT_DATA=$${NMTKIT_DATA:-$(KIT)/data} \
-	$(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON))
+GPU_PYTHON := NMTKIT_DATA=$${NMTKIT_DATA:-$(KIT)/data} \
+	$(if $(wildcard .venv/installed-dev),$(BIN)/python,PYTHONPATH=$(CURDIR):$(KIT)/packages $(PYTHON))
 # What nmtkit needs there, beyond the packages that are usual beside torch.
 KIT_PYTHON ?= 3.12
 KIT_PACKAGES := babel backports-zstd click cloudpickle filelock isal langcodes loky py3langid rich \
