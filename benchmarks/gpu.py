@@ -28,6 +28,7 @@ from training import EOLE_PRECISIONS, REPORTS, eole_speed, eole_transformer, wri
 from nmtkit import Translator
 from nmtkit.data.manifest import DataFolder
 from nmtkit.evaluate.metrics import corpus_bleu
+from nmtkit.kernels import fallback
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.text.lines import read_lines
 
@@ -84,15 +85,16 @@ class Bench:
         speed, warm_up = marian_training(Checkpoint.load(self.model), data, *job)
         return [("Training, transformers' Marian", speed, warm_up, "")]
 
-    def eole_training(self, **settings):
-        """eole must be installed beside nmtkit."""
+    def eole_training(self):
+        if not (eole := shutil.which("eole")):
+            sys.exit("eole is not installed")
         folder, size = Path(tempfile.mkdtemp(dir=self.work)), self.size
         write_pieces(DataFolder.open(self.work / "europarl-data"), folder)
-        settings |= {"batch_size": size.batch_tokens, **EOLE_PRECISIONS["pure bf16"]}
+        settings = {"batch_size": size.batch_tokens, **EOLE_PRECISIONS["pure bf16"]}
         if self.device != "cpu":
             settings |= {"world_size": 1, "gpu_ranks": [0], "num_workers": 4}
         model, interval = eole_transformer("transformer-base"), max(1, size.peer_updates // REPORTS)
-        speed = eole_speed(shutil.which("eole") or "eole", model, settings, interval, folder)
+        speed = eole_speed(eole, model, settings, interval, folder)
         return [("Training, eole", speed, None, "pure bf16")]
 
     def kernels(self):
@@ -280,6 +282,8 @@ def main():
         parser.error(f"The parts are {', '.join(PARTS)}.")
     if args.alone:
         print(json.dumps(getattr(Bench(args.device, Path(args.work)), args.alone)()))
+        if fallback.failures and args.device != "cpu":
+            sys.exit(f"Plain torch was measured in place of {', '.join(fallback.failures)}.")
         return
     corpora()
     with tempfile.TemporaryDirectory() as temporary:
