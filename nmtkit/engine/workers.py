@@ -56,6 +56,8 @@ class Workers:
     ) -> None:
         many, work = len(requests) > _FEW, zip(futures, requests, strict=True)
         with self._lock:
+            if threading.current_thread() is threading.main_thread():
+                self._exiting = False  # A program's own exit handler may run after ours.
             for options, own in groupby(work, key=lambda each: each[1].options):
                 queue = self._queues.setdefault((options, batch if self._exclusive else None), [])
                 for future, request in own:
@@ -141,6 +143,8 @@ class Workers:
         self._exiting = True
         for thread in list(self._threads):
             thread.join()
+        with self._lock:
+            self._queues.clear()
 
 
 @atexit.register

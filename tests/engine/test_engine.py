@@ -1,5 +1,7 @@
 """The neural engine, through the `Engine` protocol."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -114,3 +116,19 @@ def test_a_stream_that_is_dropped_stops_its_searches(checkpoint, steps):
     steps.go.set()
     assert translator.translate(["One more"])
     assert sum(steps) < 256 * 11 / 2
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_program_may_translate_in_its_exit_handler(checkpoint, precision, tmp_path):
+    checkpoint.save(tmp_path / "model")
+    script = f"""if True:
+        import atexit
+        atexit.register(lambda: print(translator.translate(["Last words"]) == expected))
+        from nmtkit import Translator
+        translator = Translator("model", precision="{precision}", device="cpu", raw=True)
+        expected = translator.translate(["Last words"])
+        next(unfinished := translator.stream(map(str, range(1000))))
+    """
+    command = [sys.executable, "-c", script]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "True\n", "")
