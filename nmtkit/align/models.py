@@ -97,8 +97,8 @@ def _attending(name: str, source: str | None, target: str | None) -> Checkpoint:
         )
     if not checkpoint.config.attends:
         raise NmtkitError(
-            f"{name} has no attention: it reads the whole source into one vector, so there is "
-            "nothing to show. Use a model with attention, such as rnnsearch or a Transformer."
+            f"{name} has no attention to an encoder, so there is nothing to show. "
+            "Use a model that has it, such as rnnsearch or transformer-tiny."
         )
     return checkpoint
 

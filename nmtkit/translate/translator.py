@@ -167,7 +167,7 @@ def _refuse_conflicts(
         )
     if config.print_alignment and not any(each.config.attends for each in checkpoints):
         raise NmtkitError(
-            "This model has no attention, from which links are read. Leave out "
+            "This model has no attention to an encoder, from which links are read. Leave out "
             "--print-alignment, or use another model."
         )
     if config.pivot and by_words:

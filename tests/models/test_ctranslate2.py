@@ -24,3 +24,9 @@ def test_ctranslate2_gives_our_scores(any_checkpoint, nmtkit, tmp_path):
         [[*source, "</s>"]], [start + target]
     )
     np.testing.assert_allclose(theirs.log_probs[len(start) :], ours.log_probs, atol=2e-3)
+
+
+def test_a_model_without_an_encoder_is_refused(make_checkpoint, nmtkit, tmp_path):
+    make_checkpoint(encoder_layers=0).save(tmp_path / "model")
+    export = "export", "-m", tmp_path / "model", "-o", tmp_path / "out", "--format=ctranslate2"
+    assert "has no encoder" in nmtkit(*export, fails=True).stderr

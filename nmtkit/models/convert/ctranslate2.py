@@ -30,6 +30,11 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
             "This is a recurrent model, and CTranslate2 runs only Transformers. "
             "Export it without --format."
         )
+    if not config.has_encoder:
+        raise NmtkitError(
+            "This model has no encoder, which CTranslate2's translator needs. "
+            "Export it without --format."
+        )
     try:
         from ctranslate2 import specs
     except ImportError as error:
