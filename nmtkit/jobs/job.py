@@ -229,7 +229,7 @@ def _describe(translator: Translator) -> Iterator[object]:
         yield checkpoint.config, checkpoint.max_source_length, checkpoint.context
         yield checkpoint.directions, checkpoint.languages, checkpoint.tags
         yield [tokenizer.fingerprint for tokenizer in checkpoint.tokenizers]
-        yield {name: checksum(values.data) for name, values in sorted(checkpoint.weights.items())}
+        yield checkpoint.weight_checksums()
 
 
 def _with_checksum(entry: bytes) -> bytes:

@@ -1,13 +1,22 @@
 """A model on disk: `config.json`, `model.safetensors` and the tokenizers."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from safetensors import SafetensorError
 
-from nmtkit.checksums import CHECKSUM_FILE, damaged, file_checksum, is_intact, json_checksum, verify
+from nmtkit.checksums import (
+    CHECKSUM_FILE,
+    checksum,
+    damaged,
+    file_checksum,
+    is_intact,
+    json_checksum,
+    verify,
+)
 from nmtkit.config.models import FAMILIES, MAX_POSITIONS, ModelConfig
 from nmtkit.config.preparation import IMAGES, NetworkRecord
 from nmtkit.errors import NmtkitError, refuse_newer_format
@@ -28,7 +37,7 @@ _REMEDY = "Copy the model again, or remove it if it is a conversion in nmtkit's 
 @dataclass(frozen=True)
 class Checkpoint:
     config: ModelConfig
-    weights: dict[str, Floats]
+    weights: Mapping[str, Floats]
     tokenizers: Tokenizers
     directions: tuple[Direction, ...]
     start_id: int  # Unless a direction has its own.
@@ -68,6 +77,9 @@ class Checkpoint:
 
     def model(self, kernels: Kernels) -> Model:
         return build_model(self.config, Weights(self.weights), kernels)
+
+    def weight_checksums(self) -> dict[str, int]:
+        return {name: checksum(self.weights[name].data) for name in sorted(self.weights)}
 
     @property
     def targets(self) -> list[str]:

@@ -1,10 +1,13 @@
 """A model's weights by name, and in a safetensors file as float32 or int8."""
 
+import json
 import math
 import os
 import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -20,10 +23,37 @@ _SMALLEST_ROUNDED = 4096
 _ROWS, _COLUMNS = ".row_scales", ".column_scales"
 
 
+class LazyTensor(NamedTuple):
+    shape: tuple[int, ...]
+    read: Callable[[], Floats]
+
+
+class LazyWeights(Mapping[str, Floats]):
+    """Each is read when it is asked for and not kept, so a large model is never all in memory."""
+
+    def __init__(self, tensors: dict[str, LazyTensor]) -> None:
+        self.tensors = tensors
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.tensors[name].read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (list(self.items()),)
+
+
 class Weights:
     """With a `seed`, a weight that is asked for and missing is initialized and kept."""
 
-    def __init__(self, arrays: dict[str, Floats], seed: int | None = None) -> None:
+    def __init__(self, arrays: Mapping[str, Floats], seed: int | None = None) -> None:
         self.arrays = arrays
         self._random = None if seed is None else np.random.default_rng(seed)
 
@@ -33,18 +63,24 @@ class Weights:
         if name not in self.arrays:
             if self._random is None:
                 raise NmtkitError(f"The model's weights lack {name}; its files do not match.")
-            self.arrays[name] = self._random.normal(mean, deviation, shape).astype(np.float32)
-        if (found := self.arrays[name].shape) != shape:
+            drawn = self._random.normal(mean, deviation, shape).astype(np.float32)
+            self.arrays = {**self.arrays, name: drawn}
+        values = self.arrays[name]
+        if (found := values.shape) != shape:
             raise NmtkitError(f"The model's {name} has shape {found}; its settings say {shape}.")
-        if not np.isfinite(self.arrays[name].max()):
+        if not np.isfinite(values.max()):
             raise NmtkitError(f"The model's {name} is not finite. Use another checkpoint.")
-        return Weight(name, self.arrays[name])
+        return Weight(name, values)
 
 
-def write_weights(weights: dict[str, Floats], path: Path, kind: WeightType) -> None:
-    stored: dict[str, np.ndarray] = dict(weights)
-    for name, values in weights.items() if kind == "int8" else ():
-        if values.ndim >= 2 and values.size >= _SMALLEST_ROUNDED:
+def write_weights(weights: Mapping[str, Floats], path: Path, kind: WeightType) -> None:
+    if kind == "float32" and isinstance(weights, LazyWeights):
+        _write_one_at_a_time(weights, path)
+        return
+    stored: dict[str, np.ndarray] = {}
+    for name, values in weights.items():
+        stored[name] = values
+        if kind == "int8" and values.ndim >= 2 and values.size >= _SMALLEST_ROUNDED:
             stored[name], stored[name + _ROWS], stored[name + _COLUMNS] = _rounded(values)
     try:
         save_file(stored, path)
@@ -54,16 +90,38 @@ def write_weights(weights: dict[str, Floats], path: Path, kind: WeightType) -> N
         raise
 
 
-def read_weights(path: Path, kind: WeightType) -> dict[str, Floats]:
+def _write_one_at_a_time(weights: LazyWeights, path: Path) -> None:
+    """The bytes that safetensors would write, which needs all tensors at once."""
+    header, end = {}, 0
+    for name, (shape, _) in sorted(weights.tensors.items()):
+        start, end = end, end + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in header:
+            file.write(weights[name].data)
+
+
+def read_weights(path: Path, kind: WeightType) -> Mapping[str, Floats]:
     if kind == "float32":
         return _mapped(path)
-    weights = load_file(path)
-    for name in [name for name, values in weights.items() if values.dtype == np.int8]:
-        weights[name] = weights[name] * weights.pop(name + _COLUMNS)
-        weights[name] *= weights.pop(name + _ROWS)
-    if any(values.dtype != np.float32 for values in weights.values()):
+    stored = load_file(path)
+    if any(values.dtype not in (np.int8, np.float32) for values in stored.values()):
         raise ValueError("the weights are neither int8 nor float32")
-    return weights
+    tensors = {name: LazyTensor(values.shape, values.copy) for name, values in stored.items()}
+    for name, values in stored.items():
+        if values.dtype == np.int8:
+            columns, rows = (tensors.pop(name + kind).read() for kind in (_COLUMNS, _ROWS))
+            tensors[name] = LazyTensor(values.shape, partial(_restored, values, rows, columns))
+    return LazyWeights(tensors)
+
+
+def _restored(rounded: np.ndarray, rows: Floats, columns: Floats) -> Floats:
+    matrix = rounded * columns
+    matrix *= rows
+    return matrix
 
 
 def _rounded(matrix: Floats) -> tuple[np.ndarray, Floats, Floats]:
@@ -87,6 +145,8 @@ def _mapped(path: Path) -> dict[str, Floats]:
         slices = {name: file.get_slice(name) for name in file.offset_keys()}
     if any(each.get_dtype() != "F32" for each in slices.values()):
         raise ValueError("the weights are not float32")
+    if not slices:
+        return {}
     sizes = [math.prod(each.get_shape()) for each in slices.values()]
     values = np.asarray(np.memmap(path, np.float32, "c", path.stat().st_size - 4 * sum(sizes)))
     parts = zip(slices.items(), np.split(values, np.cumsum(sizes)[:-1]), strict=True)

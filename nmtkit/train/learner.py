@@ -1,5 +1,7 @@
 """A model in training: batches in, better weights out."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -27,7 +29,7 @@ class Learner:
     def __init__(
         self,
         config: ModelConfig,
-        weights: dict[str, Floats],
+        weights: Mapping[str, Floats],
         recipe: RecipeConfig,
         device: str = "cpu",
         threads: int = 1,
@@ -48,7 +50,7 @@ class Learner:
         build_model(config, start, TorchKernels("meta"))  # Draws the weights that are missing.
         largest_gain = RECURRENT_GAIN if config.family == "recurrent" else None
         self._optimizer = optimizer = Optimizer(
-            start.arrays, device, DTYPES[backend.precision], largest_gain
+            dict(start.arrays), device, DTYPES[backend.precision], largest_gain
         )
         self._machine = (
             Cores(config, backend, optimizer, threads)

@@ -12,7 +12,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -162,9 +162,11 @@ class RunFolder:
     def save_average(self, names: Sequence[str]) -> Checkpoint:
         """The mean of these checkpoints' weights, which the link `average` then names."""
         model = self.model(names[0])
+        mean = dict(model.weights)
         for number, other in enumerate(names[1:], 2):
             for key, values in self.model(other).weights.items():
-                model.weights[key] = model.weights[key] + (values - model.weights[key]) / number
+                mean[key] = mean[key] + (values - mean[key]) / number
+        model = replace(model, weights=mean)
         name = f"average-{checkpoint_number(names[0]):04}-to-{checkpoint_number(names[-1]):04}"
         if not (self.path / name).exists():
             with self._writing(name) as folder:

@@ -6,9 +6,9 @@ from typing import Any
 
 from nmtkit.config.models import Activation, TransformerConfig
 from nmtkit.errors import NmtkitError
-from nmtkit.kernels.interface import Floats
 from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.convert.folder import FAST_FILE, ModelFolder, sentencepiece_model
+from nmtkit.models.weights import LazyTensor, LazyWeights
 from nmtkit.text.languages import ANY_LANGUAGE, Direction, by_standard_code, standard_code
 from nmtkit.text.tokenizer import (
     IdMap,
@@ -74,7 +74,7 @@ def import_t5(folder: ModelFolder) -> Checkpoint:
     directions = tuple(Direction(ANY_LANGUAGE, code, tag) for code, tag in tags.items())
     return Checkpoint(
         config,
-        weights,
+        LazyWeights(weights),
         Tokenizers(tokenizer, tokenizer),
         directions or _t5_directions(settings),
         settings.get("decoder_start_token_id", 0),
@@ -152,7 +152,7 @@ def _t5_directions(settings: dict[str, Any]) -> tuple[Direction, ...]:
 
 def _convert_fairseq(
     folder: ModelFolder, **particular: Any
-) -> tuple[TransformerConfig, dict[str, Floats]]:
+) -> tuple[TransformerConfig, LazyWeights]:
     """Marian and M2M100 both have fairseq's layers. `particular` has the settings that differ."""
     shape = _fairseq_shape(folder.settings) | particular
     theirs = folder.weights()
@@ -163,17 +163,18 @@ def _convert_fairseq(
         target = weights["decoder.embedding"] = theirs.any_of(tables[1], "lm_head.weight")
     if _uses_stored_output(folder.settings):
         weights |= theirs.untied_output(target)
-    if (bias := theirs.get("final_logits_bias")) is not None and bias.any():
-        weights["output.bias"] = bias.ravel()
+    if (bias := theirs.get("final_logits_bias")) is not None and bias.read().any():
+        row = bias.read().flatten()
+        weights["output.bias"] = LazyTensor(row.shape, row.copy)
     config = TransformerConfig(
-        source_vocab_size=len(source),
-        target_vocab_size=len(target),
+        source_vocab_size=source.shape[0],
+        target_vocab_size=target.shape[0],
         tie_output="output.weight" not in weights,
         output_bias="output.bias" in weights,
         **shape,
     )
     layers = {ours: theirs.stacked(names) for ours, names in their_names(config).items()}
-    return config, weights | layers
+    return config, LazyWeights(weights | layers)
 
 
 def _uses_stored_output(settings: dict[str, Any]) -> bool:

@@ -55,7 +55,7 @@ def export_ctranslate2(checkpoint: Checkpoint, folder: Path, quantization: str |
         relative_attention_bias=config.positions == "relative",
         rms_norm=config.norm == "rms",
     )
-    _WeightCopier(config, checkpoint.weights).copy_into(spec)
+    _WeightCopier(config, dict(checkpoint.weights)).copy_into(spec)
     source, target = checkpoint.tokenizers
     pieces = _vocabulary(target, checkpoint.tags, config.target_vocab_size)
     if config.output_bias and pieces[checkpoint.start_id] == "<pad>":

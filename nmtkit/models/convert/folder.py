@@ -3,22 +3,26 @@
 import base64
 import json
 import pickle
+import zipfile
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nmtkit.checksums import checksum
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats
 from nmtkit.models.checkpoint import CONFIG_FILE
+from nmtkit.models.weights import LazyTensor
 
 # In order of preference. Each is one file, or an index of shards under this name plus a suffix.
 WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
 INDEX_SUFFIX = ".index.json"
 
 FAST_FILE = "tokenizer.json"
+_MAPPED_BYTES = 1 << 28
 
 
 class ModelFolder:
@@ -56,52 +60,81 @@ class ModelFolder:
                 f"{self.path} has neither {' nor '.join(WEIGHT_FILES)}. "
                 "Save the model with transformers, for PyTorch."
             )
-        return ForeignWeights(entry for name in names for entry in _read(self.path / name))
+        files = (_WeightFile(self.path / name) for name in names)
+        return ForeignWeights(entry for file in files for entry in file.tensors())
 
 
-class ForeignWeights(dict[str, Floats]):
+class ForeignWeights(dict[str, LazyTensor]):
     """Float32 weights under transformers' names."""
 
-    def any_of(self, *names: str) -> Floats:
+    def any_of(self, *names: str) -> LazyTensor:
         """Tied weights are saved under only some of their names."""
         return self[next((name for name in names if name in self), names[0])]
 
-    def stacked(self, names: list[str]) -> Floats:
-        """Each weight is given up, so that a large model is not in memory twice."""
-        return np.concatenate([self.pop(name) for name in names])
+    def stacked(self, names: list[str]) -> LazyTensor:
+        parts = [self[name] for name in names]
+        if len({part.shape[1:] for part in parts}) > 1 or not all(part.shape for part in parts):
+            raise ValueError(f"the shapes of {', '.join(names)} do not fit")
+        shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
+        return LazyTensor(shape, lambda: np.concatenate([part.read() for part in parts]))
 
-    def untied_output(self, embedding: Floats) -> dict[str, Floats]:
-        """The output layer, unless it is the embedding."""
+    def untied_output(self, embedding: LazyTensor) -> dict[str, LazyTensor]:
+        """The output layer, unless it is the embedding. The two are not in memory together."""
         output = self.get("lm_head.weight", embedding)
-        return {} if np.array_equal(output, embedding) else {"output.weight": output}
+        if output is embedding or checksum(output.read().data) == checksum(embedding.read().data):
+            return {}
+        return {"output.weight": output}
 
 
-def _read(path: Path) -> Iterator[tuple[str, Floats]]:
-    # Through torch, because numpy has no bfloat16.
-    import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
+class _WeightFile:
+    """What was read from a mapped file stays in memory, so it is mapped anew now and then."""
 
-    from nmtkit.models.convert.legacy_torch import is_legacy, load_legacy
+    def __init__(self, path: Path) -> None:
+        self._path, self._bytes_read = path, 0
+        # The format that torch wrote before version 1.6 is read whole.
+        self._mapped = path.suffix == ".safetensors" or zipfile.is_zipfile(path)
+        self._tensors = self._open()
 
-    try:
-        if path.suffix == ".safetensors":
-            tensors = load_file(path)
-        elif is_legacy(path):
-            tensors = load_legacy(path)
-        else:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise NmtkitError(
-            f"{path} is damaged, or holds more than weights and could run code if it were read. "
-            "Use a copy of the model with model.safetensors."
-        ) from error
-    except (SafetensorError, RuntimeError, EOFError) as error:
-        raise NmtkitError(f"The weights in {path} are damaged. Copy them again.") from error
-    for name, tensor in tensors.items():
-        if not (torch.is_tensor(tensor) and tensor.is_floating_point()):
-            raise NmtkitError(f"{name} in {path} is not a float weight. Use an unquantized model.")
-        yield name, tensor.detach().float().contiguous().numpy()
+    def tensors(self) -> Iterator[tuple[str, LazyTensor]]:
+        for name, tensor in self._tensors.items():
+            yield name, LazyTensor(tuple(tensor.shape), partial(self._read, name))
+
+    def _read(self, name: str) -> Floats:
+        tensor = self._tensors[name]
+        self._bytes_read += tensor.nbytes
+        if self._mapped and self._bytes_read > _MAPPED_BYTES:
+            self._tensors, self._bytes_read = self._open(), 0
+        return tensor.detach().float().contiguous().numpy()
+
+    def _open(self) -> dict[str, Any]:
+        # Through torch, because numpy has no bfloat16.
+        import torch
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+
+        from nmtkit.models.convert.legacy_torch import is_legacy, load_legacy
+
+        path = self._path
+        try:
+            if path.suffix == ".safetensors":
+                tensors = load_file(path)
+            elif is_legacy(path):
+                tensors = load_legacy(path)
+            else:
+                tensors = torch.load(path, "cpu", weights_only=True, mmap=self._mapped)
+        except pickle.UnpicklingError as error:
+            raise NmtkitError(
+                f"{path} is damaged, or holds more than weights and could run code if it were "
+                "read. Use a copy of the model with model.safetensors."
+            ) from error
+        except (SafetensorError, RuntimeError, EOFError) as error:
+            raise NmtkitError(f"The weights in {path} are damaged. Copy them again.") from error
+        for name, tensor in tensors.items():
+            if not (torch.is_tensor(tensor) and tensor.is_floating_point()):
+                raise NmtkitError(
+                    f"{name} in {path} is not a float weight. Use an unquantized model."
+                )
+        return tensors
 
 
 def sentencepiece_model(folder: ModelFolder, name: str) -> bytes:
