@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import sys
+from io import BufferedIOBase, FileIO
 from pathlib import Path
 
 from zlib_ng import zlib_ng
@@ -58,10 +60,15 @@ def json_checksum(value: object) -> int:
 
 def file_checksum(path: Path) -> int:
     """The `checksum` of a file's bytes, in constant memory."""
-    total, block = 0, memoryview(bytearray(_BLOCK_BYTES))
     with path.open("rb", buffering=0) as file:
-        while count := file.readinto(block):
-            total = checksum(block[:count], total)
+        return stream_checksum(file, sys.maxsize)
+
+
+def stream_checksum(file: FileIO | BufferedIOBase, size: int) -> int:
+    """Of the next `size` bytes, or of all that are left."""
+    total, block = 0, memoryview(bytearray(_BLOCK_BYTES))
+    while count := file.readinto(block[:size]):
+        total, size = checksum(block[:count], total), size - count
     return total
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from nmtkit.checksums import CHECKSUM_FILE, is_intact
 from nmtkit.errors import NmtkitError
 from nmtkit.files import exists
+from nmtkit.models.cache import load_cached
 from nmtkit.models.checkpoint import CONFIG_FILE, WEIGHTS_FILE, Checkpoint
 from nmtkit.models.convert.huggingface import import_folder, import_from_hub, is_hub_name
 from nmtkit.text.languages import ANY_LANGUAGE, USUAL_SOURCE, base_language, standard_code
@@ -27,7 +28,10 @@ def load_model(
     name: str | os.PathLike[str], source: str | None = None, target: str | None = None
 ) -> Checkpoint:
     """The languages serve only to suggest a model if there is none."""
-    folder = find_model(name, source, target)
+    return load_cached(find_model(name, source, target), _load)
+
+
+def _load(folder: Path) -> Checkpoint:
     foreign = b'"model_type"' in (folder / CONFIG_FILE).read_bytes()
     return import_folder(folder) if foreign else Checkpoint.load(folder)
 

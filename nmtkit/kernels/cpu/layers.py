@@ -1,7 +1,8 @@
 """The kernel interface in int8 on numpy arrays. It needs no torch, and so starts quickly."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,9 +63,18 @@ def _balance(spec: LinearSpec) -> Floats:
     return np.sqrt((inputs + 1e-6) / (weights + 1e-6))
 
 
-def _packed(spec: LinearSpec, factors: Floats, multiple: int) -> tuple[Ints, Floats]:
-    """The panels and their scales and biases, with outputs padded to a `multiple`."""
-    outputs, inputs = spec.weight.values.shape
+class PackedMatrix(NamedTuple):
+    """All that is worked out from a layer's float matrix."""
+
+    factors: Floats
+    panels: Ints
+    affine: Floats  # Each panel's scales and biases.
+    by_input: Ints  # The panels again, for the sparse product. Empty if that cannot be used.
+
+
+def pack_matrix(spec: LinearSpec, multiple: int) -> PackedMatrix:
+    """The outputs are padded to a `multiple`."""
+    factors, (outputs, inputs) = _balance(spec), spec.weight.values.shape
     padded = math.ceil(outputs / multiple) * multiple
     panels = _aligned_zeros((padded // PANEL, inputs // 4, PANEL), np.int32)
     scales, biases = np.zeros(padded, np.float32), np.full(padded, -np.inf, np.float32)
@@ -72,7 +82,11 @@ def _packed(spec: LinearSpec, factors: Floats, multiple: int) -> tuple[Ints, Flo
     biases[:outputs] = spec.bias.values if spec.bias else 0
     affine = _aligned_zeros((len(panels), 2, PANEL), np.float32)
     affine[:, 0], affine[:, 1] = scales.reshape(-1, PANEL) * spec.scale, biases.reshape(-1, PANEL)
-    return panels, affine
+    quarters = len(panels) // 4 if spec.after_relu and len(panels) % 4 == 0 else 0
+    by_input = _aligned_zeros((quarters, inputs, PANEL), np.int32)
+    if quarters:
+        linear.arrange_by_input(panels, by_input)
+    return PackedMatrix(factors, panels, affine, by_input)
 
 
 class Int8Embedding:
@@ -96,22 +110,17 @@ class Int8Norm:
 
 
 class Int8Linear:
-    def __init__(self, spec: LinearSpec) -> None:
-        factors = _balance(spec)
+    def __init__(self, spec: LinearSpec, matrix: PackedMatrix) -> None:
         self.norm, self.rotate = _norm_table(spec.norm), not spec.after_relu
         if spec.norm:
-            self.norm[:2] /= factors
-        self.operands = panels, _ = _packed(spec, factors, PANEL)
-        self.by_input = None
-        if spec.after_relu and len(panels) % 4 == 0:
-            self.by_input = _aligned_zeros((len(panels) // 4, 4 * panels.shape[1], PANEL), np.int32)
-            linear.arrange_by_input(panels, self.by_input)
+            self.norm[:2] /= matrix.factors
+        self.operands, self.by_input = (matrix.panels, matrix.affine), matrix.by_input
         self.activation, self.gated = _ACTIVATIONS[spec.activation], spec.gated
 
     def __call__(self, x: Floats, residual: Floats | None = None) -> Floats:
         if residual is None:
             return linear.project(x, self.norm, *self.operands, self.activation, self.gated)
-        if self.by_input is not None and linear.is_sparse(x):
+        if len(self.by_input) and linear.is_sparse(x):
             linear.project_sparse_onto(x, self.by_input, self.operands[1], residual)
         else:
             linear.project_onto(x, self.rotate, *self.operands, residual)
@@ -119,10 +128,9 @@ class Int8Linear:
 
 
 class Int8Head:
-    def __init__(self, spec: LinearSpec) -> None:
+    def __init__(self, spec: LinearSpec, matrix: PackedMatrix) -> None:
         self.size = len(spec.weight.values)
-        self.factors = _balance(spec)
-        self.operands = _packed(spec, self.factors, vocabulary.SPAN)
+        self.factors, self.operands = matrix.factors, (matrix.panels, matrix.affine)
 
     def log_probs(self, states: Floats) -> Floats:
         logits = linear.project(
@@ -171,14 +179,21 @@ class Int8Attention:
 class Int8Kernels:
     embedding = Int8Embedding
     norm = Int8Norm
-    linear = Int8Linear
     attention = Int8Attention
-    head = Int8Head
+
+    def __init__(self, pack: Callable[[LinearSpec, int], PackedMatrix] = pack_matrix) -> None:
+        self._pack = pack
+
+    def linear(self, spec: LinearSpec) -> Int8Linear:
+        return Int8Linear(spec, self._pack(spec, PANEL))
+
+    def head(self, spec: LinearSpec) -> Int8Head:
+        return Int8Head(spec, self._pack(spec, vocabulary.SPAN))
 
     def recurrence(self) -> Recurrence:
         from nmtkit.kernels.cpu.recurrent import Int8Recurrence  # Late, for a quicker start.
 
-        return Int8Recurrence(Int8Linear)
+        return Int8Recurrence(self.linear)
 
     def features(self, rows: Features) -> Floats:
         return rows * np.float32(FEATURE_STEP)

@@ -146,3 +146,17 @@ def test_a_model_with_tags_is_not_tuned_on_a_language_without_one(nmtkit, build,
     prepare(nmtkit, model := build("M2M100").folder, tmp_path, tmp_path / "data", "tlh")
     options = "--finetune-from-model", model, "--save-dir", tmp_path / "run"
     assert "and not tlh" in nmtkit("train", tmp_path / "data", *options, fails=True).stderr
+
+
+def test_a_folder_is_converted_only_once(nmtkit, published, monkeypatch):
+    flags = "-m", published.folder, "-s", "en", "-t", "de", "--format", "jsonl", "--max-len-b", 5
+
+    def translate():
+        return nmtkit("translate", *flags, stdin="The dog sleeps.\n").stdout
+
+    monkeypatch.setenv("NMTKIT_PACKED_GB", "0")
+    expected = translate()
+    monkeypatch.delenv("NMTKIT_PACKED_GB")
+    assert translate() == expected
+    monkeypatch.delattr("nmtkit.models.loading.import_folder")
+    assert translate() == expected
