@@ -24,6 +24,7 @@ from llvmlite.binding import get_host_cpu_name
 from numba.core.caching import NullCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from nmtkit.checksums import checksum
@@ -42,7 +43,8 @@ class KernelCache(NullCache):
         self._sources = _source_checksums(Path(inspect.getfile(function)))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Not `context.refresh()`, which also imports all that compiling needs.
+        rtsys.initialize(context)
         name = self._file_name(signature, context.codegen())
         for folder in _folders():
             try:
