@@ -35,6 +35,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/preparation.py
 	$(BIN)/python benchmarks/translation.py
+	$(BIN)/python benchmarks/sizes.py
 
 # docs/gpu.md describes these three. DEVICE=cpu rehearses the first two.
 test-gpu:

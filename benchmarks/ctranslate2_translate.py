@@ -15,6 +15,7 @@ def main():
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     parser.add_argument("--batch", type=int, default=1024, help="in source tokens")
+    parser.add_argument("--length", type=int, help="write exactly this many tokens a line")
     parser.add_argument("--interactive", action="store_true", help="answer each line at once")
     args = parser.parse_args()
 
@@ -31,7 +32,8 @@ def main():
             beam_size=args.beam,
             max_batch_size=args.batch,
             batch_type="tokens",
-            max_decoding_length=3 * max(map(len, encoded)) + 10,
+            min_decoding_length=args.length or 1,
+            max_decoding_length=args.length or 3 * max(map(len, encoded)) + 10,
             disable_unk=True,
         )
         print(*pieces.decode([result.hypotheses[0] for result in results]), sep="\n", flush=True)

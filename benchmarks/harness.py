@@ -16,6 +16,7 @@ class Measured(NamedTuple):
     megabytes: float  # Peak resident memory of the largest process.
     lines: list[str]
     log: str  # What went to stderr.
+    cpu_seconds: float
 
 
 def corpora():
@@ -49,7 +50,8 @@ def measure(command, lines=(), folder=None, env=None):
         if status:
             sys.exit(stderr.read())
         written = stdout.read().split("\n")[:-1]
-        return Measured(seconds, usage.ru_maxrss * 1024 / 1e6, written, stderr.read())
+        megabytes, cpu_seconds = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
+        return Measured(seconds, megabytes, written, stderr.read(), cpu_seconds)
 
 
 def heading(*columns):
