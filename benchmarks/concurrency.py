@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import tempfile
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -74,6 +75,7 @@ class StandIn:
 
 
 def processes(options):
+    os.environ["NMTKIT_PACKED_GB"] = "0"  # Or each child would run the model itself.
     translator = Translator(options.model, target_lang="de", device="cpu")
     translator.engine = engine = StandIn(translator)
     translator.pipeline = Pipeline(engine, translator.checkpoints, translator.config)

@@ -44,6 +44,15 @@ def load_cached(folder: Path, load: Callable[[Path], Checkpoint]) -> Checkpoint:
     return replace(CachedCheckpoint(**vars(entry.describe())), weights=entry)
 
 
+def packed_origin(checkpoint: Checkpoint) -> tuple[Path, str] | None:
+    """If it runs from mapped weights: the folder from which another process can load the same
+    model, and a key that differs if the files there have changed.
+    """
+    entry = checkpoint.weights
+    is_mapped = isinstance(entry, _Entry) and entry.checksums and entry.config == checkpoint.config
+    return entry.origin if isinstance(entry, _Entry) and is_mapped else None
+
+
 class CachedCheckpoint(Checkpoint):
     def model(self, kernels: Kernels) -> Model:
         from nmtkit.kernels.cpu.layers import Int8Kernels  # Late, as all that imports numba.
@@ -70,6 +79,7 @@ class _Entry(Mapping[str, Floats]):
     def __init__(self, folder: Path, load: Callable[[Path], Checkpoint], limit: float) -> None:
         self._named, self._folder, self._load, self._limit = folder, folder.resolve(), load, limit
         self._key = _key(self._folder)
+        self.origin = self._folder, self._key
         self._path = cache_folder().absolute() / "packed" / self._key
         self._loaded: Checkpoint | None = None
         self.checksums: dict[str, int] = {}

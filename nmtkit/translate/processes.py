@@ -1,10 +1,12 @@
-"""Text handling in child processes, for an engine that is quicker than one core can feed.
+"""Child processes for a long input, since the Python of one process can use only one core.
 
-Each child runs the whole pipeline on the blocks that it is sent. Its engine is a proxy, which sends
-requests to the real one and gets their hypotheses back, a block's worth in one message.
+Each child runs the whole pipeline on the blocks that it is sent. On a CPU it has an engine of its
+own, over the same mapped weights. On a GPU its engine is a proxy, which sends requests to the real
+one and gets their hypotheses back, a block's worth in one message.
 """
 
 import gc
+import math
 import os
 import pickle
 import sys
@@ -23,11 +25,14 @@ from subprocess import PIPE, Popen
 from types import SimpleNamespace
 from typing import IO, Any
 
-from nmtkit.config.translation import SearchConfig
-from nmtkit.engine.interface import Callback, Found
+from nmtkit.config.translation import SearchConfig, TranslationConfig
+from nmtkit.engine.interface import Callback, Engine, Found
 from nmtkit.errors import NmtkitError
 from nmtkit.kernels.interface import Floats
+from nmtkit.models.cache import packed_origin
+from nmtkit.models.checkpoint import Checkpoint
 from nmtkit.models.inputs import InputFormat, TokenPair
+from nmtkit.models.loading import load_model
 from nmtkit.parallel import WORKER_KILLED, read_ahead
 from nmtkit.search.interface import Hypothesis, Request
 from nmtkit.text.languages import Direction
@@ -36,8 +41,13 @@ from nmtkit.translate.segments import Segment, following
 
 # The engine's own process takes this many lines first, and works on them while the children start.
 LOCAL_LINES = 10_000
-# More would only wait for the engine's process.
+# More would only wait for a GPU's process.
 _MOST_CHILDREN = 12
+# On a CPU, Python's share of the work falls with the square of the model's width. A process gets a
+# thread for each time that this fits in it, which keeps its GIL busy a third of the time.
+_SQUARED_WIDTH_FOR_A_THREAD = 40_000
+# Bytes of the memory limit for each child. It needs about a quarter of them before it searches.
+_MEMORY_FOR_A_CHILD = 600e6
 # A block with repairs takes several searches in a row, and others must keep the engine full.
 _BLOCKS_AHEAD = 160
 # A forced pass costs a GPU's process about as much for a hundred pairs as for one, so pairs are
@@ -50,10 +60,29 @@ _ANY_NUMBER = sys.maxsize
 _SELDOM = 100_000
 
 
-def children_for(device: str, cores: int) -> int:
-    """A CPU's workers need all of its cores, and an embedded Python has no program to start."""
-    is_python = Path(sys.executable or "").name.lower().startswith("python")
-    return min(cores - 1, _MOST_CHILDREN) if is_python and device != "cpu" else 0
+def children_for(checkpoints: Sequence[Checkpoint], device: str, cores: int) -> int:
+    if not Path(sys.executable or "").name.lower().startswith("python"):
+        return 0  # An embedded Python has no program to start.
+    if device != "cpu":
+        wanted = min(cores - 1, _MOST_CHILDREN)
+    else:
+        threads = max(2, checkpoints[0].config.width ** 2 // _SQUARED_WIDTH_FOR_A_THREAD)
+        if cores < 2 * threads or not all(map(packed_origin, checkpoints)):
+            return 0
+        wanted = math.ceil(cores / threads)
+    return min(wanted, int(_memory_limit() // _MEMORY_FOR_A_CHILD))
+
+
+def _memory_limit() -> float:
+    """That of the machine or its container, or of a scheduler's job."""
+    limits = [sys.maxsize]
+    with suppress(AttributeError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        own = Path("/", Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
+        for group in own, *own.parents:
+            with suppress(OSError, ValueError):  # The file holds "max" if there is no limit.
+                limits.append(int(Path(f"/sys/fs/cgroup{group}/memory.max").read_text()))
+    return min(limits)
 
 
 def translate_in_processes(
@@ -192,7 +221,9 @@ class _Parent:
         pipeline, engine = self._pipeline, self._engine
         checkpoints = [replace(each, weights={}) for each in pipeline.checkpoints]
         facts = engine.takes_constraints(pipeline.config), engine.batch_invariant
-        return facts, (checkpoints, pipeline.config, pipeline.glossary, pipeline.dictionary)
+        config = replace(pipeline.config, threads=math.ceil(pipeline.config.cores / self._size))
+        origins = list(map(packed_origin, pipeline.checkpoints))
+        return facts, origins, (checkpoints, config, pipeline.glossary, pipeline.dictionary)
 
     def search(self, rows: list[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
         formats = self._format
@@ -232,7 +263,7 @@ class _Parent:
 
 
 class _Child:
-    """Translates the blocks that it is sent, and is the `Engine` of its own pipeline."""
+    """Translates the blocks that it is sent, and is the proxy `Engine` for its pipeline."""
 
     backlog = 0
 
@@ -242,8 +273,9 @@ class _Child:
         self._pipeline = self._threads.submit(self._build_pipeline)
 
     def _build_pipeline(self) -> Pipeline:
-        (self._takes_constraints, self.batch_invariant), given = self.parent.call("describe")
-        return Pipeline(self, *given)
+        facts, origins, given = self.parent.call("describe")
+        self._takes_constraints, self.batch_invariant = facts
+        return Pipeline(_own_engine(origins, given[1]) or self, *given)
 
     def translate(self, segments: list[tuple[Any, ...]]) -> Translated:
         """One block at a time is split and submitted, so that the oldest is finished first."""
@@ -292,6 +324,19 @@ class _Child:
         return (
             SimpleNamespace(**{name: partial(align, name) for name in methods}) if align() else None
         )
+
+
+def _own_engine(origins: list[Any], config: TranslationConfig) -> Engine | None:
+    """None also if the model has been replaced or deleted since the parent loaded it."""
+    if all(origins):
+        from nmtkit.engine.neural import NeuralEngine  # Late, since it imports numba.
+
+        with suppress(NmtkitError, OSError):
+            checkpoints = [load_model(folder) for folder, _ in origins]
+            engine = NeuralEngine(checkpoints, replace(config, device="cpu", precision="int8"))
+            if list(map(packed_origin, checkpoints)) == origins:
+                return engine
+    return None
 
 
 def serve() -> None:

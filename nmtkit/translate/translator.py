@@ -65,8 +65,9 @@ class Translator:
             pictures = PictureEncoder(first, config, stored)
         self.engine = NeuralEngine(self.checkpoints, config, phrases=terms is not None)
         self.pipeline = Pipeline(self.engine, self.checkpoints, config, terms, words, pictures)
-        # Processes that handle the text of a long input.
-        self.children = 0 if pictures else children_for(self.engine.backend.device, config.cores)
+        machine = self.engine.backend.device, config.cores
+        # Processes that share a long input.
+        self.children = 0 if pictures else children_for(self.checkpoints, *machine)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool of processes sends it with every task. Each process loads the models once."""

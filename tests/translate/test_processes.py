@@ -1,6 +1,7 @@
-"""Text handling in child processes, which only a GPU has by default, against one process."""
+"""Child processes, which only a GPU or many cores have by default, against one process."""
 
 import gc
+import shutil
 import signal
 import subprocess
 import sys
@@ -40,6 +41,14 @@ def children(monkeypatch):
     assert all(child.returncode is not None for child in started)
 
 
+@pytest.fixture
+def proxied(monkeypatch):
+    """Gains an item for each search that a child asks of the parent."""
+    asked, search = [], processes._Parent.search
+    monkeypatch.setattr(processes._Parent, "search", lambda *a: (asked.append(1), search(*a))[1])
+    return asked
+
+
 def assert_as_in_one_process(spread, *arguments):
     threshold, found = gc.get_threshold(), list(spread.stream(*arguments))
     assert gc.get_threshold() == threshold
@@ -51,9 +60,40 @@ def assert_as_in_one_process(spread, *arguments):
     "options",
     [{}, {"glossary": {"child": "Gast"}, "print_alignment": True}, {"sampling": True, "nbest": 2}],
 )
-def test_the_translations_are_the_same(trained_model, lines, children, options):
+@pytest.mark.parametrize("mapped", [True, False])
+def test_the_translations_are_the_same(
+    trained_model, lines, children, proxied, monkeypatch, options, mapped
+):
+    if not mapped:  # The children then send their requests to the parent, as for a GPU.
+        monkeypatch.setenv("NMTKIT_PACKED_GB", "0")
     assert_as_in_one_process(Translator(trained_model, **options), lines)
-    assert len(children) == 2
+    assert len(children) == 2 and bool(proxied) != mapped
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_model_that_is_gone_is_still_the_one_used(
+    make_checkpoint, lines, children, proxied, tmp_path, replaced
+):
+    make_checkpoint().save(model := tmp_path / "model")
+    spread = Translator(model, **SHORT)
+    shutil.rmtree(model)
+    if replaced:
+        make_checkpoint(seed=2).save(model)
+    assert_as_in_one_process(spread, lines)
+    assert proxied
+
+
+@pytest.mark.parametrize(
+    ("width", "cores", "gigabytes", "wanted"),
+    [(128, 2, 64, 0), (128, 16, 64, 8), (128, 16, 2, 3), (512, 8, 64, 0), (512, 16, 64, 3)],
+)
+def test_the_model_and_the_memory_decide_on_the_children(
+    make_checkpoint, tmp_path, monkeypatch, width, cores, gigabytes, wanted
+):
+    assert 1e8 < processes._memory_limit() < 1e14
+    monkeypatch.setattr(processes, "_memory_limit", lambda: gigabytes * 1e9)
+    make_checkpoint(width=width).save(tmp_path / "model")
+    assert Translator(tmp_path / "model", threads=cores).children == wanted
 
 
 def test_a_document_goes_on_from_one_process_to_another(make_checkpoint, lines, children):
@@ -75,6 +115,7 @@ def test_scores_that_are_gathered_go_to_their_callers(t5_small, children, monkey
     monkeypatch.setattr(processes._Parent, "score", lambda *a: (asked.append(a), score(*a))[1])
     monkeypatch.setattr(processes, "LOCAL_LINES", 0)
     monkeypatch.setattr(processes, "_GATHERING", 0.5)
+    monkeypatch.setenv("NMTKIT_PACKED_GB", "0")
     things = "Oil is", "Olive oil is", "Austria is", "Egypt is", "Ethiopia is", "Doctors are"
     lines = [f"{thing} {word}." for word in ("good", "far away") for thing in things]
     assert_as_in_one_process(Translator(t5_small, target_lang="de"), lines)
@@ -106,6 +147,7 @@ def test_a_childs_error_comes_after_the_blocks_before_it(untrained_model, lines,
 
 def test_the_engines_error_ends_the_children(untrained_model, lines, children, monkeypatch):
     monkeypatch.setattr(processes, "LOCAL_LINES", 0)
+    monkeypatch.setenv("NMTKIT_PACKED_GB", "0")
     monkeypatch.setattr(TransformerSteps, "step", lambda *_: 1 / 0)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         Translator(untrained_model).translate(lines)
