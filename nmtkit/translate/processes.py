@@ -46,8 +46,8 @@ _MOST_CHILDREN = 12
 # On a CPU, Python's share of the work falls with the square of the model's width. A process gets a
 # thread for each time that this fits in it, which keeps its GIL busy a third of the time.
 _SQUARED_WIDTH_FOR_A_THREAD = 40_000
-# Bytes of the memory limit for each child. It needs about a quarter of them before it searches.
-_MEMORY_FOR_A_CHILD = 600e6
+# With children on a CPU, each core has a search in the parent and one in a child.
+_MEMORY_FOR_A_CORE = 600_000_000
 # A block with repairs takes several searches in a row, and others must keep the engine full.
 _BLOCKS_AHEAD = 160
 # A forced pass costs a GPU's process about as much for a hundred pairs as for one, so pairs are
@@ -64,16 +64,15 @@ def children_for(checkpoints: Sequence[Checkpoint], device: str, cores: int) -> 
     if not Path(sys.executable or "").name.lower().startswith("python"):
         return 0  # An embedded Python has no program to start.
     if device != "cpu":
-        wanted = min(cores - 1, _MOST_CHILDREN)
-    else:
-        threads = max(2, checkpoints[0].config.width ** 2 // _SQUARED_WIDTH_FOR_A_THREAD)
-        if cores < 2 * threads or not all(map(packed_origin, checkpoints)):
-            return 0
-        wanted = math.ceil(cores / threads)
-    return min(wanted, int(_memory_limit() // _MEMORY_FOR_A_CHILD))
+        return min(cores - 1, _MOST_CHILDREN, _memory_limit() // _MEMORY_FOR_A_CORE)
+    threads = max(2, checkpoints[0].config.width ** 2 // _SQUARED_WIDTH_FOR_A_THREAD)
+    pays = cores >= 2 * threads and all(map(packed_origin, checkpoints))
+    return (
+        math.ceil(cores / threads) if pays and _memory_limit() >= cores * _MEMORY_FOR_A_CORE else 0
+    )
 
 
-def _memory_limit() -> float:
+def _memory_limit() -> int:
     """That of the machine or its container, or of a scheduler's job."""
     limits = [sys.maxsize]
     with suppress(AttributeError, OSError):

@@ -85,7 +85,7 @@ def test_a_model_that_is_gone_is_still_the_one_used(
 
 @pytest.mark.parametrize(
     ("width", "cores", "gigabytes", "wanted"),
-    [(128, 2, 64, 0), (128, 16, 64, 8), (128, 16, 2, 3), (512, 8, 64, 0), (512, 16, 64, 3)],
+    [(128, 2, 64, 0), (128, 16, 64, 8), (128, 16, 4, 0), (512, 8, 64, 0), (512, 16, 64, 3)],
 )
 def test_the_model_and_the_memory_decide_on_the_children(
     make_checkpoint, tmp_path, monkeypatch, width, cores, gigabytes, wanted
