@@ -91,6 +91,7 @@ class Graphs:
         With one stream and one pool for a device, cuBLAS's workspace lies in memory that lasts as
         long as any graph. `torch.cuda.graph` would wait for all threads, and empty torch's cache.
         """
+        _make_room(self._device)
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         earlier = [each for each, device in _LIVING_GRAPHS.items() if device == self._device]
         gc.disable()  # Another graph, collected within the capture, would spoil it.
@@ -107,6 +108,14 @@ class Graphs:
                 gc.enable()
         _LIVING_GRAPHS[graph] = self._device
         return graph, result
+
+
+def _make_room(device: torch.device) -> None:
+    """A capture needs as much memory as the run before it, and cannot use or free torch's cache."""
+    (free, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_reserved(device)
+    allowed = total * torch.cuda.get_per_process_memory_fraction(device) - held
+    if min(free, allowed) < held:
+        torch.cuda.empty_cache()
 
 
 @cache

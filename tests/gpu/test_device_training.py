@@ -199,3 +199,17 @@ def test_a_graph_outlives_the_others(card):
     torch.cuda.empty_cache()
     x = random.random((64, 8192), np.float32)
     np.testing.assert_allclose(kept.run(None, pytest.fail, x).cpu(), x @ x.T, rtol=1e-4)
+
+
+def test_work_that_fits_in_memory_once_is_recorded(card, replays):
+    device = torch.empty(0, device=card).device
+    gc.collect()
+    torch.cuda.empty_cache()
+    graphs, room = Graphs(device), torch.cuda.memory_reserved(device) + 3 * 2**29
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info(device)[1], device)
+    try:
+        for _ in range(3):
+            graphs.run(None, lambda x: x.new_zeros(2**28)[:1] + x, np.float32([1]))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, device)
+    assert replays
