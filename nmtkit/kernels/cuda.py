@@ -3,6 +3,7 @@
 import gc
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -101,8 +102,11 @@ class Graphs:
                 graph.capture_begin(earlier[0].pool() if earlier else None, "thread_local")
                 try:
                     result = work()
-                finally:
-                    graph.capture_end()
+                except BaseException:
+                    with suppress(RuntimeError):  # It would only say that there was an error.
+                        graph.capture_end()
+                    raise
+                graph.capture_end()
         finally:
             if collecting:
                 gc.enable()

@@ -1,5 +1,6 @@
 """GPUs on which some or all of the tuned path does not work."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -131,12 +132,12 @@ def break_later(device, monkeypatch):
     def fail(*_, **__):
         raise triton.OutOfResources(300_000, 100_000, "shared memory")
 
-    def wait_within(graphs, work, capture=Graphs._capture):
-        return capture(graphs, lambda: work().sum().item())
+    def fail_within(graphs, work, capture=Graphs._capture):
+        return capture(graphs, lambda: fail(work()))
 
     def do(name):
         if name == "graphs":
-            monkeypatch.setattr(Graphs, "_capture", wait_within)
+            monkeypatch.setattr(Graphs, "_capture", fail_within)
         else:
             monkeypatch.setattr(f"nmtkit.kernels.gpu.{name}.run", fail)
 
@@ -174,6 +175,20 @@ def test_translation_goes_on_past_a_later_failure(device, break_later, make_chec
         wanted = Translator(model, device="cpu", **options).translate(["A dog runs."])
     break_later(name)
     assert Translator(model, device=device, **options).translate(["A dog runs."]) == wanted
+
+
+def test_a_process_goes_on_past_a_capture_that_cuda_rejects(card):
+    """In a child, since torch 2.11 may then be unable to record again."""
+    program = f"""if True:
+        import numpy, torch
+        from nmtkit.kernels.cuda import Graphs
+        graphs = Graphs(torch.empty(0, device={card!r}).device)
+        for number in range(4):
+            print(int(graphs.run(None, lambda x: x * x.item(), numpy.float32([number]))))
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["0", "1", "4", "9"], done.stderr
+    assert "for graphs does not work" in done.stderr and "previous error" not in done.stderr
 
 
 def test_plain_attention_keeps_clear_of_cudnn(monkeypatch):
