@@ -93,7 +93,8 @@ def _build_updater(
         config.batch_tokens(ranks.device),
         task.max_length,
         config.seed,
-        padded=not learner.backend.mixes_lengths,
+        # All ranks must cut the same batches, even if one has fallen back to plain torch.
+        padded=any(ranks.sums(not learner.backend.mixes_lengths)),
         temperature=recipe.sampling_temperature,
         denoising=recipe.denoising or 0,
     )
