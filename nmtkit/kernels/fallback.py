@@ -94,7 +94,7 @@ def checked_failures(device: str, precision: str, again: bool = False) -> dict[s
 def _check(device: str, precision: str, parts: Sequence[str]) -> dict[str, str]:
     """In a child process, since a bad memory access spoils all later use of CUDA in a process."""
     command = *CHECK_COMMAND, device, precision, *parts
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     pipes: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, "errors": "replace"}
     with Popen(command, env=environment, **pipes) as child:
         try:

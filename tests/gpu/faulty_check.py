@@ -1,5 +1,6 @@
 """The first-use check with faults: python faulty_check.py FAULT,FAULT DEVICE PRECISION PART..."""
 
+import atexit
 import os
 import signal
 import sys
@@ -38,4 +39,5 @@ if "crashing cached_attention" in faults:
     ancestors._attend.run = crash
 if "stale graphs" in faults:
     Graphs._capture = lambda _, work: (SimpleNamespace(replay=lambda: None), work())
+atexit.register(print, "A library's last words.", file=sys.stderr)
 check.main(*arguments)

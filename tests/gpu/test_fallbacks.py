@@ -76,6 +76,7 @@ def test_each_rank_needs_a_card_of_its_own(
 def check(device, monkeypatch, tmp_path):
     """Runs the first-use check with these faults in its child process."""
     monkeypatch.setenv("NMTKIT_CACHE", str(tmp_path))
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])  # Programs add `Path`s to it.
     if device == "cpu":
         monkeypatch.setattr(fallback, "installation", lambda _: {"driver": "1"})
 

@@ -4,6 +4,7 @@ Arguments: a device, a precision and the parts. It prints each part that passes,
 first that does not, with the reason on stderr.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -183,12 +184,18 @@ def main(device: str, precision: str, *parts: str) -> None:
             torch.cuda.set_device(torch.empty(1, device=device).device)
             triton.runtime.driver.active.get_current_target()  # Compiles its bridge to the driver.
     except Exception as error:
-        sys.exit(fallback.summary_of(error))
+        _fail(fallback.summary_of(error))
     print(fallback.READY, flush=True)
     for part in parts:
         if fault := fault_of(part, device, precision):
-            sys.exit(fault)
+            _fail(fault)
         print(part, flush=True)
+
+
+def _fail(reason: str) -> None:
+    """The reason must be the last line, and after a CUDA error torch's destructors write more."""
+    print(reason, file=sys.stderr, flush=True)
+    os._exit(1)
 
 
 if __name__ == "__main__":
