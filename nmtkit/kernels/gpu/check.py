@@ -19,6 +19,7 @@ from nmtkit.kernels import fallback
 from nmtkit.kernels.cuda import Graphs
 from nmtkit.kernels.gpu.layers import GpuTrainingKernels
 from nmtkit.kernels.interface import (
+    IGNORED,
     AttentionSpec,
     Choices,
     LinearSpec,
@@ -33,7 +34,7 @@ from nmtkit.kernels.trainable import AutogradKernels, Objective, Parameter
 # Of the difference's length, as a share of the result's. Rounding gives under a third of these.
 TOLERANCES = {"bf16": 3e-2, "fp16": 5e-3, "fp32": 1e-3}
 WIDTH, HEADS, RATE = 512, 8, 0.25
-SENTENCE_LENGTHS, VOCABULARY = [3, 41, 1, 19], 2000
+SENTENCE_LENGTHS, VOCABULARY = [3, 41, 1, 22], 2000
 
 Operation = Callable[[], list[Tensor]]
 
@@ -99,10 +100,11 @@ class Operations:
 
     def top_k(self) -> Operation:
         count, random = 4 * len(self._lengths), np.random.default_rng(1)
-        states, tokens = self._normal(count, WIDTH), random.integers(self._size, size=(count, 1))
+        states = self._normal(count, WIDTH)
+        logits = self._head(states).detach()
+        tokens = logits.argmax(1, keepdim=True).numpy(force=True)  # So that banning them matters.
         classes, allowed = random.integers(3, size=self._size), np.eye(3)[tokens[:, 0] % 3] == 0
         rules: Any = np.int32(classes), allowed, np.int32(tokens), np.int32(tokens), None
-        logits = self._head(states).detach()
 
         @torch.no_grad()
         def work() -> list[Tensor]:
@@ -114,7 +116,8 @@ class Operations:
     def loss(self, agreement: float = 2.0) -> Operation:
         objective = Objective(0.1, agreement)
         states = self._normal(objective.passes * self._count, WIDTH, dtype=torch.float32)
-        labels = np.random.default_rng(1).integers(-1, self._size, self._count, np.int32)
+        labels = np.random.default_rng(1).integers(self._size, size=self._count, dtype=np.int32)
+        labels[::8] = IGNORED
 
         def work() -> list[Any]:
             loss = self.kernels.loss(states * 1, labels, objective)
@@ -179,6 +182,7 @@ def fault_of(part: str, device: str, precision: str) -> str | None:
 
 
 def main(device: str, precision: str, *parts: str) -> None:
+    torch.set_float32_matmul_precision("highest")  # NVIDIA's containers turn TF32 on.
     try:
         if device != "cpu":  # On a CPU, Triton's interpreter rehearses the check.
             torch.cuda.set_device(torch.empty(1, device=device).device)
