@@ -105,6 +105,7 @@ class Graphs:
                 except BaseException:
                     with suppress(RuntimeError):  # It would only say that there was an error.
                         graph.capture_end()
+                    graph.reset()  # Later, this could free the workspace of another pool's graph.
                     raise
                 graph.capture_end()
         finally:
