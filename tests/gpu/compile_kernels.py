@@ -5,6 +5,7 @@ Usage: python compile_kernels.py CAPABILITY PRECISION HEAD_WIDTH POSITIONS, such
 """
 
 import sys
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,6 +32,7 @@ def compile_only(kernel, grid):
     return run
 
 
+warnings.filterwarnings("error", module="triton")  # Every user of a GPU would see it.
 capability, precision, head_width, positions = sys.argv[1:]
 triton.runtime.driver.set_active(
     SimpleNamespace(

@@ -21,7 +21,8 @@ def launch(
     try:
         # Triton uses the thread's current device, wherever the tensors are.
         with torch.cuda.device_of(arguments[0]):
-            kernel[grid](*arguments, **constants)
+            # Left unsaid, fused multiply-adds make Triton 3.9 warn that its default will change.
+            kernel[grid](*arguments, **constants, enable_fp_fusion=True)
     except Exception as error:
         if fallback.is_out_of_memory(error):
             raise
