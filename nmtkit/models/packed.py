@@ -128,10 +128,9 @@ class PackedWeights(Weights):
     def row(self, name: str, number: int, width: int) -> Floats:
         size = 4 * width + 4
         start = self._tables[name] + number * size
-        # Touching one mapped row can map megabytes around it. Windows has no pread.
-        if hasattr(os, "pread"):
+        try:  # Touching one mapped row can map megabytes around it.
             stored = os.pread(self._descriptor, size, start)
-        else:
+        except (AttributeError, OSError):  # Windows has no pread, nor do some file systems.
             stored = self._map[start : start + size]
         if stored[-4:] != checksum(stored[:-4]).to_bytes(4):
             with suppress(OSError):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nmtkit.models.checkpoint import Checkpoint
+from nmtkit.models.cache import CachedCheckpoint
 from nmtkit.models.stepping import TransformerSteps
 
 
@@ -26,5 +26,7 @@ def test_a_lack_of_memory_shrinks_the_batch(nmtkit, untrained_model, corpus, mon
 
 
 def test_a_model_that_does_not_fit_gets_a_message(nmtkit, untrained_model, monkeypatch):
-    monkeypatch.setattr(Checkpoint, "model", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr(
+        CachedCheckpoint, "model", lambda *_: torch.empty(1 << 60, dtype=torch.uint8)
+    )
     assert "Out of memory" in nmtkit("translate", "-m", untrained_model, fails=True).stderr

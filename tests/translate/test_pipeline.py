@@ -73,7 +73,7 @@ def test_given_spans_take_the_place_of_patterns(copy):
 def test_a_model_without_an_encoder_is_trained_and_translates(
     train_small, data_folder, corpus, tmp_path
 ):
-    train_small(data_folder, tmp_path, "--encoder-layers=0", "--decoder-layers=3", updates=600)
+    train_small(data_folder, tmp_path, "--encoder-layers=0", "--decoder-layers=3", updates=400)
     assert not load_model(tmp_path).config.has_encoder
     sources, references = ((corpus / f"test.{s}").read_text().splitlines() for s in ("en", "de"))
     found = Translator(tmp_path).translate(sources)
