@@ -8,6 +8,7 @@ import torch
 
 from nmtkit.config.models import MAX_POSITIONS
 from nmtkit.data.batches import Batches, Position
+from nmtkit.kernels.backends import fast_precision
 from nmtkit.models.convert.architectures import their_names
 from nmtkit.models.convert.ctranslate2 import export_ctranslate2
 
@@ -51,32 +52,41 @@ def encoder_inputs(sources, device):
 
 
 def marian_training(checkpoint, data, batch_tokens, updates, dropout, device):
-    """Target tokens a second, and the seconds of warm-up, with fused AdamW and bf16 autocast."""
     from transformers import MarianConfig, MarianMTModel
 
-    batches, position, examples = (
-        Batches(data.corpora, batch_tokens, MAX_POSITIONS, 1),
-        Position(),
-        [],
-    )
-    for _ in range(WARM_UP_UPDATES + updates):
+    model = MarianMTModel(MarianConfig(**transformers_settings(checkpoint, dropout=dropout)))
+    job = batch_tokens, WARM_UP_UPDATES, updates, 0.1, device
+    return transformers_training(model, checkpoint, data, *job)
+
+
+def transformers_training(
+    model, checkpoint, data, batch_tokens, warm_up, updates, smoothing, device
+):
+    """Target tokens a second, and the seconds of warm-up, with fused AdamW.
+
+    Batches hold sentences of like length. Autocast to bf16 is used where the device has it.
+    """
+    batches = Batches(data.corpora, batch_tokens, MAX_POSITIONS, 1)
+    layout = checkpoint.input_format(checkpoint.direction(*data.corpora[0].languages))
+    position, examples = Position(), []
+    for _ in range(warm_up + updates):
         batch, position, _ = batches.take(position)
         sources, targets = ([side[n] for n in batch.indices] for side in batch[:2])
-        inputs = padded([[checkpoint.start_id, *each[:-1]] for each in targets], 0, device)
-        given = encoder_inputs(sources, device) | {"decoder_input_ids": inputs}
+        inputs = padded([[layout.start_id, *each[:-1]] for each in targets], 0, device)
+        given = encoder_inputs([[*layout.prompt, *each] for each in sources], device)
+        given["decoder_input_ids"] = inputs
         examples.append((given, padded(targets, -100, device), sum(map(len, targets))))
 
-    started = time.perf_counter()
-    model = MarianMTModel(MarianConfig(**transformers_settings(checkpoint, dropout=dropout)))
+    started, halved = time.perf_counter(), fast_precision(device) == "bf16"
     learned = [each for each in model.to(device).train().parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(learned, 1e-4, fused=True)
 
     def train(part):
         for given, labels, _ in part:
-            with torch.autocast(labels.device.type, torch.bfloat16):
+            with torch.autocast(labels.device.type, torch.bfloat16, enabled=halved):
                 logits = model(**given, use_cache=False).logits.flatten(0, 1)
                 loss = torch.nn.functional.cross_entropy(
-                    logits, labels.ravel(), label_smoothing=0.1
+                    logits, labels.ravel(), label_smoothing=smoothing
                 )
             loss.backward()
             torch.nn.utils.clip_grad_norm_(learned, 1.0)
@@ -85,8 +95,8 @@ def marian_training(checkpoint, data, batch_tokens, updates, dropout, device):
         learned[-1].sum().item()  # Waits for the device.
         return time.perf_counter()
 
-    warm, ended = train(examples[:WARM_UP_UPDATES]), train(examples[WARM_UP_UPDATES:])
-    return sum(tokens for *_, tokens in examples[WARM_UP_UPDATES:]) / (ended - warm), warm - started
+    warm, ended = train(examples[:warm_up]), train(examples[warm_up:])
+    return sum(tokens for *_, tokens in examples[warm_up:]) / (ended - warm), warm - started
 
 
 def generator(checkpoint, beam, device):

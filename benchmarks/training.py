@@ -1,6 +1,6 @@
 """Training speed on Multi30k beside eole: the same pieces, model size and tokens in a batch.
 
-Usage: NMTKIT_DATA=FOLDER python benchmarks/training.py PATH/TO/bin/eole [tiny] [base]
+Usage: NMTKIT_DATA=FOLDER python benchmarks/training.py PATH/TO/bin/eole [tiny] [small] [base]
 
 Install eole 0.6.4 and aiohttp in an environment of their own. eole is given text already cut into
 pieces, and is tried in each of its precisions. The first quarter of each run is not timed.
@@ -17,12 +17,13 @@ from harness import NMTKIT, corpora, heading, measure, row
 
 from nmtkit.config.models import TRANSFORMER_PRESETS
 from nmtkit.data.manifest import DataFolder
+from nmtkit.kernels.backends import fast_precision
 
 BATCH_TOKENS = 2048
 DROPOUT = 0.1
 REPORTS = 4
 # Updates between reports, for nmtkit and for eole: about equal times.
-INTERVALS = {"tiny": (120, 20), "base": (4, 2)}
+INTERVALS = {"tiny": (120, 20), "small": (16, 4), "base": (4, 2)}
 EOLE_PRECISIONS = {
     "fp32": {"compute_dtype": "fp32"},
     "mixed bf16": {"compute_dtype": "bf16"},
@@ -114,13 +115,15 @@ def main() -> None:
     if len(sys.argv) < 2 or set(sizes) - set(INTERVALS):
         sys.exit(__doc__)
     eole = Path(sys.argv[1]).absolute()
-    heading("Model", *(f"eole, {name}" for name in EOLE_PRECISIONS), "nmtkit", "Ratio")
+    # Without instructions for it, bf16 is many times slower.
+    tried = list(EOLE_PRECISIONS) if fast_precision("cpu") == "bf16" else ["fp32"]
+    heading("Model", *(f"eole, {name}" for name in tried), "nmtkit", "Ratio")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         prepare(corpora() / "multi30k", folder)
         for size in sizes:
             arch, (our_interval, interval) = f"transformer-{size}", INTERVALS[size]
-            model, precisions = eole_transformer(arch), EOLE_PRECISIONS.values()
+            model, precisions = eole_transformer(arch), map(EOLE_PRECISIONS.get, tried)
             theirs = [eole_speed(eole, model, each, interval, folder) for each in precisions]
             ours = nmtkit_speed(arch, our_interval, folder)
             speeds = (f"{speed:,.0f}" for speed in [*theirs, ours])

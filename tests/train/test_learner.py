@@ -18,6 +18,7 @@ from nmtkit.train.learner import Learner
 from nmtkit.train.optimizer import orthogonalize
 
 SIZES = {"encoder_layers": 1, "decoder_layers": 1, "width": 32, "feed_forward_width": 64}
+# The fused kernels lack a gated ReLU.
 T5_LIKE = {"norm": "rms", "positions": "relative", "gated": True, "biases": False}
 BACKENDS = pytest.mark.parametrize("settings", [{}, T5_LIKE], ids=["fused", "autograd"])
 

@@ -39,6 +39,8 @@ from nmtkit.kernels.interface import Floats, Ints
 # Rows taken through a layer together: their bytes stay in the second-level cache.
 BLOCK = 240
 IDENTITY, RELU, SWISH, GELU = range(4)
+# GELU's tanh form is x * sigmoid(a * x**3 + b * x), with these for a and b.
+GELU_POLYNOMIAL = 0.0713548162726, 1.5957691216057
 _SIGNS = np.array([[-1 if lane & d else 1 for lane in range(LANES)] for d in (1, 2, 4, 8)], "f4")
 # The share of inputs in use at which the dense product becomes as quick.
 _BREAK_EVEN = 0.15
@@ -247,8 +249,7 @@ def multiply(
 def _activate(x: Any, activation: int) -> Any:
     if activation == RELU:
         return maximum(x, 0.0)
-    # GELU's tanh form is x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x**3)).
-    logit = x if activation == SWISH else x * fma(x * x, 0.0713548162726, 1.5957691216057)
+    logit = x if activation == SWISH else x * fma(x * x, GELU_POLYNOMIAL[0], GELU_POLYNOMIAL[1])
     return x / (1.0 + exp(0.0 - logit))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from nmtkit.kernels.compiler import inline, kernel
 from nmtkit.kernels.cpu.simd import (
     LANES,
+    accumulate,
     aligned_zeros,
     exp,
     fma,
@@ -34,6 +35,9 @@ class AttentionLayout(NamedTuple):
     heads: int
     scale: float
     causal: bool
+    # [heads, any]: what is added to a score, by its query's place less its key's, counted from the
+    # middle of a row. It has no columns if nothing is added.
+    biases: Floats
 
 
 @inline
@@ -79,11 +83,13 @@ def _product(left: Floats, right: Matrix, out: Matrix) -> None:
 
 
 @inline
-def _softmax(scores: Floats, scale: float, causal: bool) -> None:
+def _softmax(scores: Floats, scale: float, causal: bool, biases: Floats) -> None:
     for at in range(0, scores.shape[1], LANES):
         peak, total = splat(-np.inf), splat(0)
         for key in range(len(scores)):
             score = load(scores, (key, at)) * scale
+            if len(biases):
+                score += load(biases, len(biases) // 2 + at - key)
             if causal:
                 score += minimum(load(_LANE_NUMBERS, 0) + (at - key), 0.0) * 1e30
             store(scores, (key, at), score)
@@ -98,20 +104,23 @@ def _softmax(scores: Floats, scale: float, causal: bool) -> None:
 
 
 @inline
-def _softmax_backward(weights: Floats, gradient: Floats, scale: float) -> None:
+def _softmax_backward(weights: Floats, gradient: Floats, scale: float, d_biases: Floats) -> None:
     """Turn the gradient on the weights into that on the unscaled scores."""
     for at in range(0, weights.shape[1], LANES):
         mean = splat(0)
+        is_query = maximum(minimum((weights.shape[1] - at) - load(_LANE_NUMBERS, 0), 1.0), 0.0)
         for key in range(len(weights)):
             mean = fma(load(weights, (key, at)), load(gradient, (key, at)), mean)
         for key in range(len(weights)):
-            centred = load(gradient, (key, at)) - mean
-            store(gradient, (key, at), centred * load(weights, (key, at)) * scale)
+            d_score = (load(gradient, (key, at)) - mean) * load(weights, (key, at))
+            store(gradient, (key, at), d_score * scale)
+            if len(d_biases):
+                accumulate(d_biases, len(d_biases) // 2 + at - key, d_score * is_query)
 
 
 @kernel
 def attend(queries: Matrix, keys_values: Matrix, layout: AttentionLayout, contexts: Matrix) -> None:
-    query_offsets, key_offsets, heads, scale, causal = layout
+    query_offsets, key_offsets, heads, scale, causal, biases = layout
     width = queries.shape[1]
     most_queries, most_keys = np.diff(query_offsets).max(), np.diff(key_offsets).max()
     columns, keys = _scratch(width, most_queries), _scratch(most_keys, width)
@@ -123,11 +132,11 @@ def attend(queries: Matrix, keys_values: Matrix, layout: AttentionLayout, contex
         _transpose(queries[q_rows], columns)
         copy(keys_values[k_rows, :width], keys, 0)
         weights = scores[:key_count, :query_count]
-        for start in range(0, width, width // heads):
+        for number, start in enumerate(range(0, width, width // heads)):
             head = slice(start, start + width // heads)
             values = slice(width + head.start, width + head.stop)
             _product(keys[:key_count, head], columns[head, :query_count], weights)
-            _softmax(weights, scale, causal)
+            _softmax(weights, scale, causal, biases[number])
             _product(weights.T, keys_values[k_rows, values], contexts[q_rows, head])
 
 
@@ -139,8 +148,9 @@ def attend_backward(
     d_contexts: Matrix,
     d_queries: Matrix,
     d_keys_values: Matrix,
+    d_biases: Floats,
 ) -> None:
-    query_offsets, key_offsets, heads, scale, causal = layout
+    query_offsets, key_offsets, heads, scale, causal, biases = layout
     width = queries.shape[1]
     most_queries, most_keys = np.diff(query_offsets).max(), np.diff(key_offsets).max()
     columns, d_columns = _scratch(width, most_queries), _scratch(width, most_queries)
@@ -154,13 +164,13 @@ def attend_backward(
         _transpose(d_contexts[q_rows], d_columns)
         copy(keys_values[k_rows], memory, 0)
         weights, gradient = scores[:key_count, :query_count], d_scores[:key_count, :query_count]
-        for start in range(0, width, width // heads):
+        for number, start in enumerate(range(0, width, width // heads)):
             head = slice(start, start + width // heads)
             values = slice(width + head.start, width + head.stop)
             _product(memory[:key_count, head], columns[head, :query_count], weights)
-            _softmax(weights, scale, causal)
+            _softmax(weights, scale, causal, biases[number])
             _product(weights, d_contexts[q_rows, head], d_keys_values[k_rows, values])
             _product(memory[:key_count, values], d_columns[head, :query_count], gradient)
-            _softmax_backward(weights, gradient, scale)
+            _softmax_backward(weights, gradient, scale, d_biases[number])
             _product(gradient, queries[q_rows, head], d_keys_values[k_rows, head])
             _product(gradient.T, memory[:key_count, head], d_queries[q_rows, head])

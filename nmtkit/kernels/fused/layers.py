@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -28,7 +27,6 @@ from nmtkit.kernels.reference import TorchAttention
 from nmtkit.kernels.trainable import AutogradKernels, Objective, Parameter
 
 _LOGIT_ROWS = 256  # Enough for full speed in the products, and few enough to stay in the cache.
-_Output = TypeVar("_Output", Stream, Hidden)
 
 
 class FusedKernels:
@@ -50,16 +48,12 @@ class FusedKernels:
         if isinstance(config, RecurrentConfig):
             return all(width % (4 * LANES) == 0 for width in config.widths)
         sizes = config.width, config.feed_forward_width, config.attention_width // config.heads
-        return (
-            (config.norm, config.activation, config.positions) == ("layer", "relu", "sinusoidal")
-            and config.biases
-            and config.lead_in_id is None
-            and not (config.gated or config.output_bias or config.scale_output)
-            and all(size % LANES == 0 for size in sizes)
-        )
+        lacks = config.activation == "exact-gelu" or (config.gated and config.activation == "relu")
+        return not lacks and config.lead_in_id is None and all(size % LANES == 0 for size in sizes)
 
     def head(self, spec: LinearSpec) -> None:
-        self._output = self.tape.parameter(spec.weight)
+        self._output, self._scale = self.tape.parameter(spec.weight), spec.scale
+        self._output_bias = spec.bias and self.tape.parameter(spec.bias)
 
     def features(self, rows: Features) -> Constant:
         return Constant(as_array(torch.from_numpy(rows).to(self.tape.dtype).mul_(FEATURE_STEP)))
@@ -71,19 +65,25 @@ class FusedKernels:
         x, table = _cast(self.tape, states), as_tensor(self._output.working)
         inputs = as_tensor(x.values).unflatten(0, (-1, len(labels)))  # [passes, N, D]
         d_inputs, d_table = torch.empty_like(inputs), torch.empty_like(table)
+        if self._scale != 1:
+            inputs *= self._scale
         total, step = 0.0, _LOGIT_ROWS // len(inputs)
         for start in range(0, len(labels), step):
             span = slice(start, start + step)
             some = inputs[:, span].flatten(0, 1)
             logits = some @ table.T
+            if bias := self._output_bias:
+                logits += as_tensor(bias.working)
             by_pass = as_array(logits).reshape(len(inputs), -1, len(table))
             total += rows.cross_entropy(by_pass, labels[span], *objective or Objective())
             if objective:
                 d_inputs[:, span] = (logits @ table).unflatten(0, (len(inputs), -1))
                 d_table.addmm_(logits.T, some, beta=int(start > 0))
+                if bias:
+                    as_tensor(bias.gradient).add_(logits.sum(0, dtype=torch.float32))
         if objective:
             rows.add(as_array(d_table), self._output.gradient)
-            x.gradient = as_array(d_inputs.flatten(0, 1))
+            x.gradient = as_array(d_inputs.mul_(self._scale).flatten(0, 1))
             self.tape.backward()
         return total
 
@@ -114,8 +114,9 @@ class FusedEmbedding:
 
 class FusedNorm:
     def __init__(self, tape: Tape, spec: NormSpec) -> None:
-        self.tape, self.epsilon = tape, spec.epsilon
-        self.gain, self.bias = tape.parameter(spec.gain), tape.parameter(spec.bias)
+        self.tape, self.epsilon, self.centres = tape, spec.epsilon, spec.bias is not None
+        self.gain = tape.parameter(spec.gain)
+        self.bias = tape.parameter(spec.bias, len(self.gain.master))
 
     def __call__(self, x: Stream) -> Stream:
         return self._normalize(x, Stream(empty(x.values.shape, torch.float32)))
@@ -123,13 +124,22 @@ class FusedNorm:
     def for_product(self, x: Stream) -> Hidden:
         return self._normalize(x, Hidden(empty(x.values.shape, self.tape.dtype)))
 
-    def _normalize(self, x: Stream, y: _Output) -> _Output:
+    def _normalize[Output: (Stream, Hidden)](self, x: Stream, y: Output) -> Output:
         gain, bias = self.gain, self.bias
         units = empty(x.values.shape, self.tape.dtype)
-        factors = rows.normalize(x.values, gain.master, bias.master, self.epsilon, units, y.values)
+        factors = rows.normalize(
+            x.values, gain.master, bias.master, self.epsilon, self.centres, units, y.values
+        )
         self.tape.record(
             lambda: rows.normalize_backward(
-                y.gradient, units, factors, gain.master, gain.gradient, bias.gradient, x.gradient
+                y.gradient,
+                units,
+                factors,
+                self.centres,
+                gain.master,
+                gain.gradient,
+                bias.gradient,
+                x.gradient,
             )
         )
         return y
@@ -137,8 +147,9 @@ class FusedNorm:
 
 class FusedLinear:
     def __init__(self, tape: Tape, spec: LinearSpec) -> None:
-        self.tape, self.relu = tape, spec.activation == "relu"
-        self.weight, self.bias = tape.parameter(spec.weight), tape.parameter(spec.bias)
+        self.tape, self.activation, self.gated = tape, spec.activation, spec.gated
+        self.weight = tape.parameter(spec.weight)
+        self.bias = tape.parameter(spec.bias, len(self.weight.master))
         self.cast = FusedNorm(tape, spec.norm).for_product if spec.norm else partial(_cast, tape)
 
     def __call__(self, x: Stream | Hidden, residual: Stream | None = None) -> Stream | Hidden:
@@ -157,9 +168,19 @@ class FusedLinear:
         return y
 
     def _activate(self, y: Hidden) -> Hidden:
-        rows.activate(y.values, self.bias.master, self.relu)
+        relu = self.activation == "relu"
+        rows.activate(y.values, self.bias.master, relu)
         self.tape.record(
-            lambda: rows.activate_backward(y.gradient, y.values, self.bias.gradient, self.relu)
+            lambda: rows.activate_backward(y.gradient, y.values, self.bias.gradient, relu)
+        )
+        return self._activate_smoothly(y) if self.activation and not relu else y
+
+    def _activate_smoothly(self, x: Hidden) -> Hidden:
+        (count, width), gelu = x.values.shape, self.activation == "gelu"
+        y = Hidden(empty((count, width // 2 if self.gated else width), self.tape.dtype))
+        rows.activate_smoothly(x.values, gelu, y.values)
+        self.tape.record(
+            lambda: rows.activate_smoothly_backward(y.gradient, x.values, gelu, x.gradient)
         )
         return y
 
@@ -179,6 +200,7 @@ class FusedLinear:
 class FusedAttention:
     def __init__(self, tape: Tape, spec: AttentionSpec) -> None:
         self.tape, self.spec = tape, spec
+        self.table = spec.relative and tape.parameter(spec.relative.table)
 
     def __call__(
         self,
@@ -187,21 +209,31 @@ class FusedAttention:
         query_offsets: Ints,
         key_offsets: Ints,
     ) -> Hidden:
-        spec = self.spec
-        layout = AttentionLayout(query_offsets, key_offsets, spec.heads, spec.scale, spec.causal)
+        spec, table = self.spec, self.table
+        biases = np.empty((spec.heads, 0), np.float32)
+        if spec.relative and table:
+            span, reach = np.diff(key_offsets).max() + LANES, spec.relative.reach
+            buckets = spec.relative.buckets[reach - np.arange(-span, span).clip(-reach, reach)]
+            biases = np.ascontiguousarray(table.master[buckets].T)
+        layout = AttentionLayout(
+            query_offsets, key_offsets, spec.heads, spec.scale, spec.causal, biases
+        )
         operands = queries.values, keys_values.values, layout
         contexts = Hidden(empty(queries.values.shape, self.tape.dtype))
         attend(*operands, contexts.values)
-        self.tape.record(
-            lambda: attend_backward(
-                *operands, contexts.gradient, queries.gradient, keys_values.gradient
-            )
-        )
+
+        def backward() -> None:
+            gradients = contexts.gradient, queries.gradient, keys_values.gradient
+            attend_backward(*operands, *gradients, d_biases := np.zeros_like(biases))
+            if table:
+                np.add.at(table.gradient, buckets, d_biases.T)
+
+        self.tape.record(backward)
         return contexts
 
 
 class HybridKernels(AutogradKernels):
-    """For the models that `FusedKernels` does not cover, such as the published ones.
+    """For the models that `FusedKernels` does not cover, such as NLLB.
 
     It is autograd, less its two slowest parts on a CPU: the loss, and flash attention's backward.
     """

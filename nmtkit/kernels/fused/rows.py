@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmtkit.kernels.compiler import inline, kernel
+from nmtkit.kernels.cpu.linear import GELU_POLYNOMIAL
 from nmtkit.kernels.cpu.simd import (
     LANES,
     accumulate,
@@ -116,9 +117,12 @@ def embed_backward(
 
 @kernel
 def normalize(
-    x: Floats, gain: Floats, bias: Floats, epsilon: float, units: Matrix, y: Matrix
+    x: Floats, gain: Floats, bias: Floats, epsilon: float, centres: bool, units: Matrix, y: Matrix
 ) -> Floats:
-    """Layer norm. The backward pass needs `units`, and the factors returned, which made them."""
+    """Layer norm if it `centres`, else RMS norm.
+
+    The backward pass needs `units`, and the factors returned, which made them.
+    """
     width = x.shape[1]
     factors = np.empty(len(x), np.float32)
     means = np.empty(len(x), np.float32)
@@ -127,7 +131,7 @@ def normalize(
         total = squares = splat(0)
         for at in range(0, width, LANES):
             total += read(x, (row, at))
-        means[row] = mean = sum_lanes(total) / np.float32(width)
+        means[row] = mean = sum_lanes(total) / np.float32(width) if centres else np.float32(0)
         for at in range(0, width, LANES):
             centred = read(x, (row, at)) - mean
             squares = fma(centred, centred, squares)
@@ -146,6 +150,7 @@ def normalize_backward(
     d_y: Matrix,
     units: Matrix,
     factors: Floats,
+    centres: bool,
     gain: Floats,
     d_gain: Floats,
     d_bias: Floats,
@@ -160,7 +165,8 @@ def normalize_backward(
             accumulate(d_bias, at, d_out)
             d_unit = d_out * read(gain, at)
             total, along = total + d_unit, fma(d_unit, unit, along)
-        mean, slope = sum_lanes(total) / np.float32(width), sum_lanes(along) / np.float32(width)
+        mean = sum_lanes(total) / np.float32(width) if centres else np.float32(0)
+        slope = sum_lanes(along) / np.float32(width)
         for at in range(0, width, LANES):
             d_unit = read(d_y, (row, at)) * read(gain, at)
             accumulate(
@@ -186,6 +192,38 @@ def activate_backward(d_y: Matrix, y: Matrix, d_bias: Floats, relu: bool) -> Non
                 d_biased *= minimum(read(y, (row, at)) * 1e38, 1.0)  # 1 where positive, else 0.
                 write(d_y, (row, at), d_biased)
             accumulate(d_bias, at, d_biased)
+
+
+@inline
+def _smooth_unit(x: Any, gelu: bool) -> tuple[Any, Any]:
+    """Swish or the tanh form of GELU, and its slope. Both are x times a sigmoid."""
+    square, constant = GELU_POLYNOMIAL if gelu else (0.0, 1.0)
+    sigmoid = 1.0 / (1.0 + exp(0.0 - x * fma(x * x, square, constant)))
+    steepness = fma(x * x, 3 * square, constant)
+    return x * sigmoid, fma(x * sigmoid * (1.0 - sigmoid), steepness, sigmoid)
+
+
+@kernel
+def activate_smoothly(x: Matrix, gelu: bool, y: Matrix) -> None:
+    """If `x` is twice as wide as `y`, its activated first half multiplies the second."""
+    width = y.shape[1]
+    for row in range(len(y)):
+        for at in range(0, width, LANES):
+            value, _ = _smooth_unit(read(x, (row, at)), gelu)
+            write(y, (row, at), value * read(x, (row, width + at)) if x.shape[1] > width else value)
+
+
+@kernel
+def activate_smoothly_backward(d_y: Matrix, x: Matrix, gelu: bool, d_x: Matrix) -> None:
+    width = d_y.shape[1]
+    for row in range(len(d_y)):
+        for at in range(0, width, LANES):
+            value, slope = _smooth_unit(read(x, (row, at)), gelu)
+            d_value = read(d_y, (row, at))
+            if x.shape[1] > width:
+                write(d_x, (row, width + at), d_value * value)
+                d_value *= read(x, (row, width + at))
+            write(d_x, (row, at), d_value * slope)
 
 
 @kernel

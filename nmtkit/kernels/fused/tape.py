@@ -74,8 +74,10 @@ class Tape:
         self.dtype = next(iter(parameters.values())).working.dtype
         self.passes_begun = 0
 
-    def parameter(self, weight: Weight | None) -> ParameterArrays:
-        assert weight, "Only models with biases are covered."
+    def parameter(self, weight: Weight | None, size: int = 0) -> ParameterArrays:
+        """A bias that the model lacks is `size` zeros, whose gradient is never read."""
+        if weight is None:
+            return ParameterArrays(*np.zeros((3, size), np.float32))
         return ParameterArrays(*map(as_array, self._parameters[weight.name]))
 
     def begin(self, dropout: float, seed: int) -> None:

@@ -27,6 +27,8 @@ SIZES = {
 # Lengths on both sides of a vector's 16 lanes; the targets fill more than one span of logits.
 SOURCE_LENGTHS = [1, 16, 17, 3, 70, 5]
 TARGET_LENGTHS = [33, 1, 15, 16, 2, 200]
+T5 = {"heads": 2, "norm": "rms", "biases": False, "positions": "relative", "relative_reach": 20}
+MARIAN = {"heads": 2, "norm_position": "post", "activation": "swish", "output_bias": True}
 PICTURE = {"picture_width": 64, "picture_cells": 4}
 
 
@@ -86,6 +88,9 @@ def loss_and_gradients(backend, dtype, objective, dropout, arch="transformer-tin
         (Objective(0.1), 0.1, {"heads": 1, "norm_position": "post"}),
         (Objective(0.1), 0.1, {"heads": 3, "head_width": 16, "scale_embeddings": False}),
         (Objective(0.1), 0.1, {"heads": 2, "share_embeddings": False, "tie_output": False}),
+        (Objective(), 0.1, T5 | {"scale_output": True}),
+        (Objective(0.1, 2.0), 0.1, T5 | {"activation": "gelu", "gated": True, "tie_output": False}),
+        (Objective(0.1, 2.0), 0.1, MARIAN),
         (Objective(0.1), 0.1, {"arch": "seq2seq"}),
         (Objective(0.1), 0.0, {"arch": "rnnencdec", "output_width": 128}),
         (Objective(0.1, 2.0), 0.2, {"arch": "rnnsearch", "encoder_layers": 2}),
