@@ -1,6 +1,7 @@
 """Muon for the matrices inside the layers and AdamW for the rest, on flat buffers."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ MUON_STEP = 0.35
 NEWTON_SCHULZ = (7.385, -20.178, 14.213), (3.685, -2.943, 0.623), (2.540, -1.819, 0.410)
 # A CPU updates this many weights at a time, which keeps them in a core's cache.
 _CPU_PIECE = 2**18
+_STRIP = 128  # Rows of a symmetric product that are computed at once.
 LARGEST_GRADIENT_NORM = 1.0
 
 
@@ -139,12 +141,39 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
     x = (matrices / (norms + 1e-12)).to(dtype)
     tall = x.shape[1] > x.shape[2]
+    if x.is_cpu and dtype == torch.float32 and _STRIP < min(x.shape[1:]) < max(x.shape[1:]):
+        return x @ _inverse_root(x.mT) if tall else _inverse_root(x) @ x
     for linear, cubic, quintic in NEWTON_SCHULZ:
         gram = x.mT @ x if tall else x @ x.mT
         factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
         factor.diagonal(dim1=1, dim2=2).add_(linear)
         x = x @ factor if tall else factor @ x
     return x
+
+
+def _inverse_root(x: Tensor) -> Tensor:
+    """The product of all the steps' factors, in about half the operations of taking the steps.
+
+    Each factor is a polynomial in the Gram matrix, so they are all small and symmetric. The Gram
+    matrix holds the squares of the singular values, which a 16-bit type would lose.
+    """
+    gram, factors = _symmetric_product(x, x.mT), []
+    for linear, cubic, quintic in NEWTON_SCHULZ:
+        if factors:
+            gram = _symmetric_product(_symmetric_product(factors[-1], gram), factors[-1])
+        factors.append(_symmetric_product(gram, gram).mul_(quintic).add_(gram, alpha=cubic))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(linear)
+    return reduce(_symmetric_product, factors)
+
+
+def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
+    """For a product known to be symmetric: strips from the diagonal on, and their mirror images."""
+    out = left.new_empty(len(left), left.shape[1], left.shape[1])
+    for start in range(0, left.shape[1], _STRIP):
+        rows = slice(start, start + _STRIP)
+        out[:, rows, start:] = strip = left[:, rows] @ right[..., start:]
+        out[:, rows.stop :, rows] = strip[..., _STRIP:].mT
+    return out
 
 
 def _cut(sizes: dict[tuple[int, ...], int], limit: int) -> Iterator[Piece]:

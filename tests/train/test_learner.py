@@ -127,6 +127,16 @@ def test_orthogonalize_brings_singular_values_near_one(shape, dtype):
     assert not orthogonalize(torch.zeros(1, *shape), dtype).any()
 
 
+@pytest.mark.parametrize("shape", [(200, 500), (700, 320)])
+@pytest.mark.parametrize("rank", [1, 200])
+def test_large_matrices_get_the_result_of_the_plain_steps(shape, rank):
+    random = torch.Generator().manual_seed(1)
+    left, right = (torch.randn(2, size, rank, generator=random) for size in shape)
+    matrices = left * torch.logspace(0, -4, rank) @ right.mT
+    wanted = orthogonalize(matrices.double(), torch.float64)
+    assert (orthogonalize(matrices, torch.float32) - wanted).norm() < 1e-3 * wanted.norm()
+
+
 def test_precision_is_fp32_where_onednn_may_not_use_bf16(monkeypatch):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     if torch.cpu.get_capabilities()["architecture"] != "x86_64":
