@@ -157,7 +157,8 @@ def _inverse_root(x: Tensor) -> Tensor:
     Each factor is a polynomial in the Gram matrix, so they are all small and symmetric. The Gram
     matrix holds the squares of the singular values, which a 16-bit type would lose.
     """
-    gram, factors = _symmetric_product(x, x.mT), []
+    gram = _symmetric_product(x, x.mT)
+    factors: list[Tensor] = []
     for linear, cubic, quintic in NEWTON_SCHULZ:
         if factors:
             gram = _symmetric_product(_symmetric_product(factors[-1], gram), factors[-1])
