@@ -106,13 +106,13 @@ def _keep_nucleus(weights: Floats, share: float) -> None:
     """Zero all but the heaviest, which together hold that share."""
     total = _total(weights)
     # All that are lighter than this hold less than the rest, so they need no sorting.
-    least, count = total * (1 - share) / len(weights), 0
+    floor, count = total * (1 - share) / len(weights), 0
     heavy = np.empty_like(weights)
     for weight in weights:
-        heavy[count], count = weight, count + (weight >= least)
-    held = 0.0
-    for least in np.sort(heavy[:count])[::-1]:
-        held += least
+        heavy[count], count = weight, count + (weight >= floor)
+    held = least = 0.0
+    for weight in np.sort(heavy[:count])[::-1]:
+        held, least = held + weight, weight
         if held >= share * total:
             break
     for column in range(len(weights)):

@@ -16,11 +16,11 @@ from nmtkit.kernels.compiler import cpu_features, inline, kernel
 from nmtkit.kernels.cpu.simd import (
     LANES,
     absolute,
+    activation_divisor,
     aligned,
     by_register,
     call,
     convert,
-    exp,
     fma,
     load,
     load_lanes,
@@ -39,8 +39,6 @@ from nmtkit.kernels.interface import Floats, Ints
 # Rows taken through a layer together: their bytes stay in the second-level cache.
 BLOCK = 240
 IDENTITY, RELU, SWISH, GELU = range(4)
-# GELU's tanh form is x * sigmoid(a * x**3 + b * x), with these for a and b.
-GELU_POLYNOMIAL = 0.0713548162726, 1.5957691216057
 _SIGNS = np.array([[-1 if lane & d else 1 for lane in range(LANES)] for d in (1, 2, 4, 8)], "f4")
 # The share of inputs in use at which the dense product becomes as quick.
 _BREAK_EVEN = 0.15
@@ -249,8 +247,7 @@ def multiply(
 def _activate(x: Any, activation: int) -> Any:
     if activation == RELU:
         return maximum(x, 0.0)
-    logit = x if activation == SWISH else x * fma(x * x, GELU_POLYNOMIAL[0], GELU_POLYNOMIAL[1])
-    return x / (1.0 + exp(0.0 - logit))
+    return x / activation_divisor(x, activation == GELU)
 
 
 @kernel

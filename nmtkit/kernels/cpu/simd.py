@@ -19,6 +19,8 @@ from nmtkit.kernels.compiler import inline
 
 LANES = 16
 INT32 = ir.IntType(32)
+# GELU's tanh form is x * sigmoid(a * x**3 + b * x), with these for a and b.
+GELU_POLYNOMIAL = 0.0713548162726, 1.5957691216057
 
 
 class Vector(types.Type):
@@ -350,3 +352,10 @@ def exp(x: Any) -> Any:
     series = fma(fma(fma(fma(fma(t, 1 / 120, 1 / 24), t, 1 / 6), t, 0.5), t, 1.0), t, 1.0)
     exponent = reinterpret(shifted, np.int32) << 23
     return reinterpret(reinterpret(series, np.int32) + exponent, np.float32)
+
+
+@inline
+def activation_divisor(x: Any, gelu: bool) -> Any:
+    """Swish, or the tanh form of GELU, is x divided by this: one over a sigmoid."""
+    logit = x * fma(x * x, GELU_POLYNOMIAL[0], GELU_POLYNOMIAL[1]) if gelu else x
+    return 1.0 + exp(0.0 - logit)

@@ -83,7 +83,9 @@ class FusedKernels:
                     as_tensor(bias.gradient).add_(logits.sum(0, dtype=torch.float32))
         if objective:
             rows.add(as_array(d_table), self._output.gradient)
-            x.gradient = as_array(d_inputs.mul_(self._scale).flatten(0, 1))
+            if self._scale != 1:
+                d_inputs *= self._scale
+            x.gradient = as_array(d_inputs.flatten(0, 1))
             self.tape.backward()
         return total
 
@@ -116,7 +118,7 @@ class FusedNorm:
     def __init__(self, tape: Tape, spec: NormSpec) -> None:
         self.tape, self.epsilon, self.centres = tape, spec.epsilon, spec.bias is not None
         self.gain = tape.parameter(spec.gain)
-        self.bias = tape.parameter(spec.bias, len(self.gain.master))
+        self.bias = tape.bias(spec.bias, len(self.gain.master))
 
     def __call__(self, x: Stream) -> Stream:
         return self._normalize(x, Stream(empty(x.values.shape, torch.float32)))
@@ -149,7 +151,7 @@ class FusedLinear:
     def __init__(self, tape: Tape, spec: LinearSpec) -> None:
         self.tape, self.activation, self.gated = tape, spec.activation, spec.gated
         self.weight = tape.parameter(spec.weight)
-        self.bias = tape.parameter(spec.bias, len(self.weight.master))
+        self.bias = tape.bias(spec.bias, len(self.weight.master))
         self.cast = FusedNorm(tape, spec.norm).for_product if spec.norm else partial(_cast, tape)
 
     def __call__(self, x: Stream | Hidden, residual: Stream | None = None) -> Stream | Hidden:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmtkit.kernels.compiler import inline, kernel
-from nmtkit.kernels.cpu.linear import GELU_POLYNOMIAL
 from nmtkit.kernels.cpu.simd import (
+    GELU_POLYNOMIAL,
     LANES,
     accumulate,
+    activation_divisor,
     aligned,
     aligned_zeros,
     convert,
@@ -198,7 +199,7 @@ def activate_backward(d_y: Matrix, y: Matrix, d_bias: Floats, relu: bool) -> Non
 def _smooth_unit(x: Any, gelu: bool) -> tuple[Any, Any]:
     """Swish or the tanh form of GELU, and its slope. Both are x times a sigmoid."""
     square, constant = GELU_POLYNOMIAL if gelu else (0.0, 1.0)
-    sigmoid = 1.0 / (1.0 + exp(0.0 - x * fma(x * x, square, constant)))
+    sigmoid = 1.0 / activation_divisor(x, gelu)
     steepness = fma(x * x, 3 * square, constant)
     return x * sigmoid, fma(x * sigmoid * (1.0 - sigmoid), steepness, sigmoid)
 

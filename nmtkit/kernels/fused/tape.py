@@ -74,11 +74,14 @@ class Tape:
         self.dtype = next(iter(parameters.values())).working.dtype
         self.passes_begun = 0
 
-    def parameter(self, weight: Weight | None, size: int = 0) -> ParameterArrays:
-        """A bias that the model lacks is `size` zeros, whose gradient is never read."""
+    def parameter(self, weight: Weight) -> ParameterArrays:
+        return ParameterArrays(*map(as_array, self._parameters[weight.name]))
+
+    def bias(self, weight: Weight | None, size: int) -> ParameterArrays:
+        """One that the model lacks is `size` zeros, whose gradient is never read."""
         if weight is None:
             return ParameterArrays(*np.zeros((3, size), np.float32))
-        return ParameterArrays(*map(as_array, self._parameters[weight.name]))
+        return self.parameter(weight)
 
     def begin(self, dropout: float, seed: int) -> None:
         self._rate, self._random = float(dropout), np.random.default_rng(seed)
